@@ -42,7 +42,7 @@ from nearwise.report.numbers.ranges import coverages
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import sample
 from nearwise.report.wording import title
-from nearwise.selection.pricing import Rows
+from nearwise.scoring.experience import Rows
 
 MOST_DOTS = 5_000  # a larger table is sampled
 

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import mean_gamma_deviance, mean_poisson_deviance, mean_tweedie_deviance
 
 from nearwise import InputError, KNNClassifier, KNNRegressor, Notice
-from nearwise.selection import ranking
+from nearwise.scoring import ranking
 
 POLICIES = pl.DataFrame({"age": [1.0, 2, 3, 50], "years": [0.1, 0.9, 1.0, 2.0]})
 CLAIMS = [1, 0, 1, 0]

@@ -8,20 +8,20 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import nearwise as nw
+from nearwise import uncertainty
 from nearwise.errors import InputError
 from nearwise.model.calibration import NEAR_SPREAD, READINGS, SKEW, SPREAD, Widths
 from nearwise.model.fitset import Queries
 from nearwise.model.readout import Readout, read_model
-from nearwise.selection import uncertainty
-from nearwise.selection.uncertainty import evidence
-from nearwise.selection.uncertainty.distributions import (
+from nearwise.uncertainty import evidence
+from nearwise.uncertainty.distributions import (
     BEYOND,
     bound_below,
     distribution,
     quantile,
 )
-from nearwise.selection.uncertainty.readings import AMOUNT_DETAIL, amount_readings
-from nearwise.selection.uncertainty.widths import widths_at
+from nearwise.uncertainty.readings import AMOUNT_DETAIL, amount_readings
+from nearwise.uncertainty.widths import widths_at
 
 
 @given(st.integers(1, 300), st.integers(1, 99), st.sampled_from([1, 0.1, 1e9]))

@@ -117,8 +117,8 @@ def fit(
 
 def _report(fitted: Any, json: bool) -> None:
     from nearwise.cli.scoring import Scorecard, print_scoring
-    from nearwise.selection.describing import rule_in_words
-    from nearwise.selection.pricing import Comparison
+    from nearwise.fitting.describing import rule_in_words
+    from nearwise.scoring.experience import Comparison
 
     fit, rows, shards = fitted.fit, fitted.totals.rows, len(fitted.model.shards)
     card = Scorecard(fitted.fits, fit.cases.response, False).add(fitted.held_out, Comparison())

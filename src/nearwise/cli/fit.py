@@ -67,10 +67,10 @@ def fit(
     from nearwise.cli.summary import print_summary, summarise
     from nearwise.cli.training import prepare
     from nearwise.model.file import save
-    from nearwise.selection.evaluation import training_estimates
-    from nearwise.selection.pricing import read_comparison
-    from nearwise.selection.uncertainty import calibrate
+    from nearwise.scoring.evaluation import training_estimates
+    from nearwise.scoring.experience import read_comparison
     from nearwise.tables import check_destination, write_table
+    from nearwise.uncertainty import calibrate
 
     check_destination(predictions)
     if comparing.compare:

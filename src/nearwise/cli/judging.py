@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from nearwise.cli.options import ComparisonOptions
 from nearwise.cli.scoring import Scorecard
 from nearwise.model.fitset import FitSet
-from nearwise.selection import evaluation
-from nearwise.selection.new_rows import NewRows, holds_cases, read_actual, read_weights
-from nearwise.selection.pricing import read_comparison
+from nearwise.scoring import evaluation
+from nearwise.scoring.experience import read_comparison
+from nearwise.scoring.new_rows import NewRows, holds_cases, read_actual, read_weights
 from nearwise.space.frame import Frame
 
 

@@ -39,9 +39,9 @@ def neighbors(
     import numpy as np
 
     from nearwise.cli.training import layout_for, read_frame
+    from nearwise.fitting.layout import no_usable_predictor, read_predictors
     from nearwise.model.settings import Settings, invalid
     from nearwise.search import NeighborIndex
-    from nearwise.selection.layout import no_usable_predictor, read_predictors
     from nearwise.space.frame import Frame, result_table
     from nearwise.space.scaled import fit_scaled
     from nearwise.tables import check_destination, read, write_table

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from nearwise import uncertainty
 from nearwise.cli.options import ResultOptions
 from nearwise.cli.queries import beside_input, for_response, prediction_columns
 from nearwise.diagnostics.explain.far import far_readout
@@ -16,7 +17,6 @@ from nearwise.model.cases import Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.model.readout import Readout, Results, read_fits
-from nearwise.selection import uncertainty
 from nearwise.space.frame import Frame, result_table
 from nearwise.tables import Reading, typed_cells, write_workbook
 from nearwise.tables.encoders import check_sheet_size

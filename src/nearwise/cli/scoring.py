@@ -7,9 +7,9 @@ import numpy as np
 from nearwise.cli.console import say, say_table
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
-from nearwise.selection.evaluation import Predicted
-from nearwise.selection.metrics import PRICING_SCORES, Tally
-from nearwise.selection.pricing import Comparison, Experience, Rows
+from nearwise.scoring.evaluation import Predicted
+from nearwise.scoring.experience import Comparison, Experience, Rows
+from nearwise.scoring.metrics import PRICING_SCORES, Tally
 
 TITLES = {
     "rase": "RASE",

@@ -11,12 +11,12 @@ from nearwise.cli.scoring import Scorecard, print_scoring, title
 from nearwise.cli.training import Training
 from nearwise.diagnostics.leaks import find_leaks
 from nearwise.errors import listed, notify, option
+from nearwise.fitting.describing import column_uses, ranges_in_words, rule_in_words
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
-from nearwise.selection import evaluation, metrics, scores
-from nearwise.selection.describing import column_uses, ranges_in_words, rule_in_words
+from nearwise.scoring import evaluation, metrics, scores
+from nearwise.scoring.experience import Comparison
 from nearwise.selection.learning import textbook_twin
-from nearwise.selection.pricing import Comparison
 from nearwise.space.frame import Frame
 from nearwise.space.roles import looks_like_codes
 

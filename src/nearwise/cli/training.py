@@ -10,12 +10,12 @@ import numpy as np
 from nearwise.cli import console
 from nearwise.cli.options import DistanceOptions, MachineOptions, ModelOptions
 from nearwise.errors import InputError, listed, notify
+from nearwise.fitting.layout import Layout, no_usable_predictor
+from nearwise.fitting.notices import varying_columns
+from nearwise.fitting.responses import Decision
+from nearwise.fitting.table import fit_table
 from nearwise.model.fitset import FitSet, Origin
 from nearwise.model.settings import LOSSES, Settings, Task, invalid, settings_from
-from nearwise.selection.fitting import fit_table
-from nearwise.selection.layout import Layout, no_usable_predictor
-from nearwise.selection.notices import varying_columns
-from nearwise.selection.responses import Decision
 from nearwise.space.frame import Frame
 from nearwise.tables import Reading, ReadOptions, read
 

@@ -14,6 +14,11 @@ from nearwise.cluster.reading import Source, Survey, draw, join_cases, read_case
 from nearwise.cluster.shards import MASS, VOTE, Totals, pooled
 from nearwise.cluster.tasks import each, keep, results
 from nearwise.errors import InputError, notify, option
+from nearwise.fitting.layout import Layout
+from nearwise.fitting.notices import notify_about
+from nearwise.fitting.responses import Decision
+from nearwise.fitting.separation import has_excess_copies, separate
+from nearwise.fitting.table import as_given, with_names
 from nearwise.model.cases import Cases
 from nearwise.model.corrections import Ratio, Shift
 from nearwise.model.fit import Fit
@@ -23,12 +28,7 @@ from nearwise.model.recipe import Recipe
 from nearwise.model.settings import Settings
 from nearwise.rules.robust import ROBUST
 from nearwise.selection import textbook
-from nearwise.selection.fitting import as_given, with_names
-from nearwise.selection.layout import Layout
 from nearwise.selection.learning import learn_fit
-from nearwise.selection.notices import notify_about
-from nearwise.selection.responses import Decision
-from nearwise.selection.separation import has_excess_copies, separate
 from nearwise.selection.splitting import TRIAL_FOLDS, folds, split
 from nearwise.space.hashing import hash_rows
 from nearwise.space.scaled import MOST_LEVELS

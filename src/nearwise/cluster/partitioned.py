@@ -18,8 +18,9 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model, Poll, Result
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Detail
+from nearwise.scoring import evaluation, scores
 from nearwise.search import Exclusion
-from nearwise.selection import evaluation, scores, textbook
+from nearwise.selection import textbook
 from nearwise.selection.splitting import TRIAL_FOLDS, folds
 from nearwise.selection.sweep import Sweep, sweep
 

@@ -15,12 +15,12 @@ from msgspec.structs import replace
 
 from nearwise.cluster.tasks import each, keep, results
 from nearwise.errors import InputError
+from nearwise.fitting.exposure import at_risk_only, choose_multipliers
+from nearwise.fitting.layout import Layout, read_predictors, read_roles
+from nearwise.fitting.responses import Decision, read_response
 from nearwise.model.cases import Cases, Response
 from nearwise.model.fitset import product
 from nearwise.model.settings import Settings
-from nearwise.selection.exposure import at_risk_only, choose_multipliers
-from nearwise.selection.layout import Layout, read_predictors, read_roles
-from nearwise.selection.responses import Decision, read_response
 from nearwise.space.frame import Frame
 from nearwise.space.table import Field, Table
 

@@ -10,9 +10,9 @@ from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.settings import invalid, is_whole
+from nearwise.scoring.trials import trials
 from nearwise.search import Exclusion
 from nearwise.selection.losses import grader_for
-from nearwise.selection.trials import trials
 
 
 def permutation_importance(

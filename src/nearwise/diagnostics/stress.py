@@ -19,8 +19,8 @@ from nearwise.model.model import Model
 from nearwise.model.settings import Settings, invalid, is_number, is_whole
 from nearwise.model.splits import TEST
 from nearwise.rules.rule import Rule
+from nearwise.scoring.metrics import headline
 from nearwise.selection.learning import learn_fit
-from nearwise.selection.metrics import headline
 from nearwise.selection.splitting import folds, split
 from nearwise.selection.sweep import Sweep, sweep
 from nearwise.selection.textbook import scaled_model

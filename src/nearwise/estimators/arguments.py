@@ -7,7 +7,7 @@ import numpy as np
 
 from nearwise.errors import InputError
 from nearwise.model.fitset import FitSet, read_amounts
-from nearwise.selection.new_rows import read_weights
+from nearwise.scoring.new_rows import read_weights
 from nearwise.selection.splitting import splits_from_pairs
 from nearwise.space.frame import Frame, side_frame
 

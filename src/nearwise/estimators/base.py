@@ -12,18 +12,18 @@ from sklearn.utils import Tags, check_random_state
 
 from nearwise.errors import InputError, unknown_name
 from nearwise.estimators import arguments, distributed
+from nearwise.fitting.layout import Layout
+from nearwise.fitting.responses import Decision
+from nearwise.fitting.table import fit_table
 from nearwise.model import file
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.model.nearest import nearest_rows
 from nearwise.model.settings import Settings, Task, is_whole, settings_from
-from nearwise.selection import evaluation
-from nearwise.selection.fitting import fit_table
-from nearwise.selection.layout import Layout
-from nearwise.selection.metrics import measure
-from nearwise.selection.new_rows import NewRows
-from nearwise.selection.responses import Decision
-from nearwise.selection.scores import score_table
+from nearwise.scoring import evaluation
+from nearwise.scoring.metrics import measure
+from nearwise.scoring.new_rows import NewRows
+from nearwise.scoring.scores import score_table
 from nearwise.space.frame import Frame, result_table
 
 

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 from nearwise.errors import InputError, notify
 from nearwise.files import PathLike
+from nearwise.fitting.layout import Layout, names_in
+from nearwise.fitting.responses import Decision
 from nearwise.model.fitset import FitSet
 from nearwise.model.settings import Settings
-from nearwise.selection.layout import Layout, names_in
-from nearwise.selection.responses import Decision
 from nearwise.space.frame import Frame
 
 if TYPE_CHECKING:

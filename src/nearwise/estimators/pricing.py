@@ -4,8 +4,8 @@ from typing import Any
 
 from nearwise.errors import InputError
 from nearwise.estimators.base import NeighborModel
-from nearwise.selection import evaluation
-from nearwise.selection.pricing import Comparison, Experience, read_comparison
+from nearwise.scoring import evaluation
+from nearwise.scoring.experience import Comparison, Experience, read_comparison
 from nearwise.space.frame import Frame, side_frame
 from nearwise.space.table import Column
 

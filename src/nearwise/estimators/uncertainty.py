@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from nearwise import uncertainty
 from nearwise.estimators.base import NeighborModel
 from nearwise.model.readout import read_fits
-from nearwise.selection import uncertainty
-from nearwise.selection.uncertainty.readouts import Maker
+from nearwise.uncertainty.readouts import Maker
 
 
 class Intervals(NeighborModel):

@@ -1,4 +1,4 @@
-"""What a fit's held-out rows showed about its errors. `selection.uncertainty` makes and uses it."""
+"""What a fit's held-out rows showed about its errors. `uncertainty` makes and uses it."""
 
 import numpy as np
 from msgspec import Struct

@@ -8,7 +8,7 @@ templates know, and `page` arranges them. `notebook` is the short display of a m
 
 from nearwise.files import PathLike, replacing
 from nearwise.model.fitset import FitSet
-from nearwise.selection.pricing import Comparison
+from nearwise.scoring.experience import Comparison
 
 
 def write_report(

@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from nearwise.errors import InputError
+from nearwise.fitting.describing import rule_in_words
 from nearwise.model.fitset import FitSet
 from nearwise.report import verdict
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.templating import fill
-from nearwise.selection.describing import rule_in_words
 
 MOST_TARGETS = 5
 # Scoring learns again without each fold. Merely showing a model must not keep its user waiting.

@@ -20,7 +20,7 @@ from nearwise.report.sections import (
 from nearwise.report.svg import Easel
 from nearwise.report.templating import fill
 from nearwise.report.wording import named
-from nearwise.selection.pricing import Comparison
+from nearwise.scoring.experience import Comparison
 
 MOST_FULL, MOST_BRIEF = 5, 20  # chapters; what is left has a line in an overview
 _DOTS = 2_000

@@ -7,7 +7,7 @@ from nearwise.report.blocks import Bar, Bars, Finding, Table
 from nearwise.report.numbers.by_k import loss_score
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.wording import number, percent, score_text, title
-from nearwise.selection.metrics import PRICING_SCORES
+from nearwise.scoring.metrics import PRICING_SCORES
 from nearwise.tables.text import counted
 
 MODELS = {

@@ -6,11 +6,11 @@ import numpy as np
 
 from nearwise.diagnostics.audit.scales import Inflation, Rescalings, inflation_of
 from nearwise.diagnostics.audit.surroundings import spaced_sample
+from nearwise.fitting.notices import varying_columns
 from nearwise.model.cases import Cases, Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.search import NeighborIndex
-from nearwise.selection.notices import varying_columns
 
 CONCENTRATED = 0.7  # the nearest row's distance over a typical row's
 _MOST_RESCALED = 8  # columns, as each takes a search

@@ -7,7 +7,7 @@ import numpy as np
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.model.settings import invalid
-from nearwise.selection.new_rows import read_actual
+from nearwise.scoring.new_rows import read_actual
 from nearwise.space.frame import Frame
 from nearwise.space.hashing import hash_rows
 

@@ -11,10 +11,10 @@ from nearwise.diagnostics.explain.routes import Columns
 from nearwise.diagnostics.explain.trend import trend_correction
 from nearwise.diagnostics.explain.votes import once
 from nearwise.diagnostics.wording import percent, worded
+from nearwise.fitting.describing import rule_in_words
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.rules.robust import ROBUST
-from nearwise.selection.describing import rule_in_words
 from nearwise.space.scaling import robust_spread
 from nearwise.space.table import label_of
 from nearwise.tables.text import counted, printable, quoted

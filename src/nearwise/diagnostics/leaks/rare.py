@@ -8,7 +8,7 @@ from nearwise.diagnostics.leaks.finding import Finding
 from nearwise.errors import option
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
-from nearwise.selection import evaluation
+from nearwise.scoring import evaluation
 
 _COMMON_SHARE = 0.75
 

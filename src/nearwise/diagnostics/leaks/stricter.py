@@ -4,10 +4,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.errors import InputError
+from nearwise.fitting.separation import separate
 from nearwise.model.cases import Cases
 from nearwise.model.fit import Fit
-from nearwise.selection import evaluation, metrics
-from nearwise.selection.separation import separate
+from nearwise.scoring import evaluation, metrics
 from nearwise.selection.splitting import split
 
 Scores = dict[str, float]

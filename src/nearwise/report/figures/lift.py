@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from nearwise.report.figures.canvas import BLUE, GREEN, GUIDE, ORANGE, fit_height, legend, short
 from nearwise.report.figures.scales import amount_axis
 from nearwise.report.numbers.lift import DoubleLift
-from nearwise.selection.pricing import Rows
+from nearwise.scoring.experience import Rows
 
 _BY_PREDICTION = "Bands, from low predictions to high"
 

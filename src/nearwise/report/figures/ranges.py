@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from nearwise.report.figures.canvas import BLUE, GUIDE, fit_height
 from nearwise.report.figures.scales import share_axis
 from nearwise.report.numbers.classes import wilson
-from nearwise.selection.uncertainty import Coverage
+from nearwise.uncertainty import Coverage
 
 
 def coverage(ax: Axes, coverages: list[Coverage]) -> None:

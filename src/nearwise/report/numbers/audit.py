@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from nearwise.diagnostics.audit.columns import ColumnFindings, column_findings
 from nearwise.diagnostics.audit.rows import RowFindings, row_findings
+from nearwise.fitting.by_group import FEWEST_IN_GROUP
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import sample
-from nearwise.selection.by_group import FEWEST_IN_GROUP
 
 WHOLE_UP_TO, SAMPLE = 50_000, 10_000
 

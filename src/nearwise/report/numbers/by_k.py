@@ -10,7 +10,7 @@ from nearwise.model.cases import Cases
 from nearwise.model.fit import Fit
 from nearwise.model.model import Model, Poll
 from nearwise.report.numbers.thinning import sample
-from nearwise.selection import scores
+from nearwise.scoring import scores
 
 MOST_STOPS = 40  # of the page's k control
 

@@ -8,8 +8,8 @@ from nearwise.model.cases import Cases
 from nearwise.report.numbers.by_k import Replay
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import sample
-from nearwise.selection.metrics import ranked_totals
-from nearwise.selection.ranking import area_under
+from nearwise.scoring.metrics import ranked_totals
+from nearwise.scoring.ranking import area_under
 
 MOST_CLASSES = 30  # beyond this the rarest are shown as one
 _CURVE_POINTS = 150

@@ -9,8 +9,8 @@ from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.splits import TEST, TRAINING, UNUSED, VALIDATION, Splits
 from nearwise.report.numbers.thinning import sample
-from nearwise.selection.evaluation import Predicted
-from nearwise.selection.trials import lessons
+from nearwise.scoring.evaluation import Predicted
+from nearwise.scoring.trials import lessons
 
 LARGE = 250_000
 HELD, CHOOSING = 5_000, 2_000  # rows that are scored, and that choose the textbook model's k

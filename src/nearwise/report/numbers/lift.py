@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise.report.numbers.subject import Subject
-from nearwise.selection.pricing import Comparison, Experience, Rows
+from nearwise.scoring.experience import Comparison, Experience, Rows
 from nearwise.space.table import Column, Field
 
 

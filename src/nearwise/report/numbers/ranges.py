@@ -1,7 +1,7 @@
 """Whether prediction intervals and class sets keep their promise."""
 
 from nearwise.report.numbers.subject import Subject
-from nearwise.selection.uncertainty import Coverage, held_out_coverage
+from nearwise.uncertainty import Coverage, held_out_coverage
 
 LEVELS = (0.5, 0.8, 0.9, 0.95)
 

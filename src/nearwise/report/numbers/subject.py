@@ -11,10 +11,10 @@ from nearwise.model.cases import Response
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
 from nearwise.report.numbers import large
-from nearwise.selection import metrics
-from nearwise.selection.evaluation import Predicted, honest
+from nearwise.scoring import metrics
+from nearwise.scoring.evaluation import Predicted, honest
+from nearwise.scoring.experience import Comparison
 from nearwise.selection.learning import textbook_twin
-from nearwise.selection.pricing import Comparison
 
 
 @dataclass

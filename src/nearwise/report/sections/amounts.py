@@ -12,7 +12,7 @@ from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import FEWEST_AVERAGED
 from nearwise.report.sections import Plan
 from nearwise.report.wording import number, percent
-from nearwise.selection.pricing import Rows
+from nearwise.scoring.experience import Rows
 
 _FAR_FROM_TOTAL = 0.1
 

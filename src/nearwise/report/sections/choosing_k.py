@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from nearwise.fitting.describing import ranges_in_words
 from nearwise.model.fit import Fit
 from nearwise.report.blocks import Chart, Dial, Finding, Fold, Live, Section, Table, Text
 from nearwise.report.figures import amounts as figures
@@ -16,7 +17,6 @@ from nearwise.report.sections.classes import matrix
 from nearwise.report.svg import Moves
 from nearwise.report.verdict import NOTABLY_LESS
 from nearwise.report.wording import score_text, title
-from nearwise.selection.describing import ranges_in_words
 
 _COUNTED_ROWS = 10_000  # behind a confusion matrix, or dots that are averages
 _MOST_LINES = 200

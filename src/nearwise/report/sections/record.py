@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import fields
 
+from nearwise.fitting.describing import column_uses, rule_in_words
 from nearwise.model.fitset import FitSet
 from nearwise.model.settings import Settings
 from nearwise.report.blocks import Code, Fold, Heading, Points, Section, Table, Text
-from nearwise.selection.describing import column_uses, rule_in_words
 from nearwise.space.table import label_of
 from nearwise.tables.text import counted
 

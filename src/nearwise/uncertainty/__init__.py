@@ -8,9 +8,9 @@ large an error to expect, and `distributions` keeps how the actual errors compar
 tests the whole on rows that the record never saw.
 """
 
-from nearwise.selection.uncertainty.calibrating import calibrate
-from nearwise.selection.uncertainty.coverage import Coverage, held_out_coverage
-from nearwise.selection.uncertainty.readouts import (
+from nearwise.uncertainty.calibrating import calibrate
+from nearwise.uncertainty.coverage import Coverage, held_out_coverage
+from nearwise.uncertainty.readouts import (
     check_level,
     check_limits,
     intervals,

@@ -16,10 +16,10 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Poll
 from nearwise.model.readout import Readout, Results
 from nearwise.model.settings import invalid, is_number
-from nearwise.selection.uncertainty import answers
-from nearwise.selection.uncertainty.calibrating import calibration_of
-from nearwise.selection.uncertainty.distributions import rows_needed
-from nearwise.selection.uncertainty.readings import (
+from nearwise.uncertainty import answers
+from nearwise.uncertainty.calibrating import calibration_of
+from nearwise.uncertainty.distributions import rows_needed
+from nearwise.uncertainty.readings import (
     AMOUNT_DETAIL,
     amount_readings,
     class_scores,

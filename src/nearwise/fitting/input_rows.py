@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from nearwise.errors import InputError, notify, option
+from nearwise.fitting.exposure import at_risk_only
+from nearwise.fitting.responses import Decision, read_response
+from nearwise.fitting.separation import Keys, separate
 from nearwise.model.cases import Cases, Response
 from nearwise.model.settings import Settings
-from nearwise.selection.exposure import at_risk_only
-from nearwise.selection.responses import Decision, read_response
-from nearwise.selection.separation import Keys, separate
 from nearwise.space.conforming import conform_column
 from nearwise.space.frame import Frame
 from nearwise.space.table import Column, Field, Table

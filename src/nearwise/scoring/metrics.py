@@ -9,9 +9,9 @@ from nearwise.errors import InputError
 from nearwise.model.cases import Response
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
-from nearwise.selection.evaluation import Predicted
+from nearwise.scoring.evaluation import Predicted
+from nearwise.scoring.ranking import Ranking, area_under, rounded
 from nearwise.selection.losses import Grader, deviance, grader_for
-from nearwise.selection.ranking import Ranking, area_under, rounded
 
 PRICING_SCORES = (
     "actual_over_expected",

@@ -6,11 +6,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.errors import listed, notify
+from nearwise.fitting.exposure import at_risk_only
 from nearwise.model.cases import Cases, Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries, read_amounts
-from nearwise.selection.evaluation import Predicted
-from nearwise.selection.exposure import at_risk_only
+from nearwise.scoring.evaluation import Predicted
 from nearwise.space.frame import Frame
 from nearwise.space.hashing import hash_rows
 from nearwise.space.table import UNSEEN, Column, Field

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from nearwise.fitting.notices import pooled_columns, varying_columns
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
-from nearwise.selection.notices import pooled_columns, varying_columns
 from nearwise.space.learned import LearnedSpace
 
 _ROLE_USES = {

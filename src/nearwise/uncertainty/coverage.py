@@ -11,13 +11,13 @@ from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.readout import read_fits
 from nearwise.model.splits import TEST
-from nearwise.selection.uncertainty import answers, readouts
-from nearwise.selection.uncertainty.calibrating import (
+from nearwise.uncertainty import answers, readouts
+from nearwise.uncertainty.calibrating import (
     FEWEST_IN_GROUP,
     groups_evidence,
     learn_calibration,
 )
-from nearwise.selection.uncertainty.evidence import Evidence, held_out_evidence
+from nearwise.uncertainty.evidence import Evidence, held_out_evidence
 
 # Intervals or sets, with their rows' outcomes and weights.
 _Trial = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -13,9 +13,9 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.model.calibration import ESTIMATE, EXPOSURE, READINGS, SPREAD, Widths
-from nearwise.selection.uncertainty.evidence import Evidence
 from nearwise.space.hashing import hash_rows
 from nearwise.space.table import UNSEEN, Field
+from nearwise.uncertainty.evidence import Evidence
 
 _KNOT_SHARES = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)
 _MOST_LEVELS = 40

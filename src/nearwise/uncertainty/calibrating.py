@@ -12,15 +12,15 @@ from nearwise.model.calibration import (
 )
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
-from nearwise.selection.uncertainty.distributions import distribution, effective_count
-from nearwise.selection.uncertainty.evidence import (
+from nearwise.uncertainty.distributions import distribution, effective_count
+from nearwise.uncertainty.evidence import (
     MOST_ROWS,
     Evidence,
     held_out_evidence,
     joined,
     reach_of,
 )
-from nearwise.selection.uncertainty.widths import learn_widths
+from nearwise.uncertainty.widths import learn_widths
 
 FEWEST_IN_GROUP = 100  # held-out rows; a smaller `by` group is calibrated with the others
 _ROWS_PER_BAND = 500

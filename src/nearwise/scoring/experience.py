@@ -8,9 +8,9 @@ import numpy as np
 
 from nearwise.errors import InputError
 from nearwise.model.fit import Fit
-from nearwise.selection.evaluation import Predicted
-from nearwise.selection.metrics import Tally
-from nearwise.selection.ranking import Ranking, rounded
+from nearwise.scoring.evaluation import Predicted
+from nearwise.scoring.metrics import Tally
+from nearwise.scoring.ranking import Ranking, rounded
 from nearwise.space.frame import Frame
 from nearwise.space.table import Column, Field, label_of
 

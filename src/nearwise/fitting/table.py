@@ -7,15 +7,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.errors import InputError, option
-from nearwise.model.cases import Cases, Response
-from nearwise.model.fitset import FitSet, product
-from nearwise.model.settings import Settings, invalid
-from nearwise.model.splits import TEST, Splits
-from nearwise.rules.robust import ROBUST
-from nearwise.selection.by_group import fits_by_group
-from nearwise.selection.exposure import choose_multipliers
-from nearwise.selection.input_rows import InputRows
-from nearwise.selection.layout import (
+from nearwise.fitting.by_group import fits_by_group
+from nearwise.fitting.exposure import choose_multipliers
+from nearwise.fitting.input_rows import InputRows
+from nearwise.fitting.layout import (
     Layout,
     names_in,
     read_predictors,
@@ -23,9 +18,14 @@ from nearwise.selection.layout import (
     role_table,
     targets_in,
 )
+from nearwise.fitting.notices import notify_about, notify_if_encoded
+from nearwise.fitting.responses import Decision, class_code
+from nearwise.model.cases import Cases, Response
+from nearwise.model.fitset import FitSet, product
+from nearwise.model.settings import Settings, invalid
+from nearwise.model.splits import TEST, Splits
+from nearwise.rules.robust import ROBUST
 from nearwise.selection.learning import learn_fit
-from nearwise.selection.notices import notify_about, notify_if_encoded
-from nearwise.selection.responses import Decision, class_code
 from nearwise.selection.splitting import split, splits_from_marks
 from nearwise.space.frame import Frame
 

@@ -11,10 +11,10 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.splits import TEST
 from nearwise.rules.rule import Rule
+from nearwise.scoring.metrics import headline
+from nearwise.scoring.trials import trials
 from nearwise.selection import textbook
-from nearwise.selection.metrics import headline
 from nearwise.selection.sweep import Sweep, sweep
-from nearwise.selection.trials import trials
 
 Scores = dict[str, np.ndarray]  # by column
 

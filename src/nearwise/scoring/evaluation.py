@@ -12,7 +12,7 @@ from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.splits import TEST
-from nearwise.selection.trials import trials
+from nearwise.scoring.trials import trials
 
 
 class Predicted(NamedTuple):

@@ -7,8 +7,8 @@ import numpy as np
 from nearwise.compiling import kernel
 from nearwise.model.calibration import ESTIMATE, AmountCalibration, ClassCalibration
 from nearwise.rules.voters import first_at_least
-from nearwise.selection.uncertainty.distributions import bound_below, quantile, share_past
-from nearwise.selection.uncertainty.widths import widths_at
+from nearwise.uncertainty.distributions import bound_below, quantile, share_past
+from nearwise.uncertainty.widths import widths_at
 
 _SHORT_OF_STEP = 0.05  # of the gap between two values that the response takes
 

@@ -25,16 +25,16 @@ from nearwise.model.model import Model, Poll
 from nearwise.model.readout import Readout, Results, read_model
 from nearwise.rules.rule import ballot_for
 from nearwise.rules.summaries import support
+from nearwise.scoring.trials import trials
 from nearwise.selection.splitting import sample
-from nearwise.selection.trials import trials
-from nearwise.selection.uncertainty.readings import (
+from nearwise.space.hashing import hash_rows
+from nearwise.uncertainty.readings import (
     AMOUNT_DETAIL,
     amount_readings,
     class_scores,
     nearest_distances,
     reading_rule,
 )
-from nearwise.space.hashing import hash_rows
 
 PARTS = 5
 MOST_ROWS = 20_000  # of one trial: more would move the coverage by under a quarter of a point
