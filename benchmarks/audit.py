@@ -1,28 +1,27 @@
 """How well the audit finds planted faults, and what it costs.
 
-    python benchmarks/audit.py labels responses predictors --tables FOLDER
-    python benchmarks/audit.py flags speed memory
-
-FOLDER holds the tables and an index.csv with their name, file, target and task. The peers need
-``pip install "cleanlab[datalab]"``.
+python benchmarks/audit.py ranking [--faults label response]
+python benchmarks/audit.py flags
+python benchmarks/audit.py cost
 """
 
 import argparse
 import contextlib
 import io
-import json
 import resource
-import time
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import public_tables
+from markdown_tables import print_table, progress
+from public_tables import remembered, tasks
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import average_precision_score
 from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.neighbors import LocalOutlierFactor
+from timing import best_times
 
 import nearwise as nw
 
@@ -64,6 +63,7 @@ def as_categories(X):
     return X.astype(dict.fromkeys(X.select_dtypes(exclude="number"), "category"))
 
 
+@remembered
 def cleanlab_scores(X, y):
     from cleanlab.rank import get_label_quality_scores
 
@@ -74,11 +74,13 @@ def cleanlab_scores(X, y):
     return -get_label_quality_scores(y, probabilities)
 
 
+@remembered
 def residual_scores(X, y):
     boosting = HistGradientBoostingRegressor(random_state=0)
     return np.abs(y - cross_val_predict(boosting, as_categories(X), y, cv=FOLDS))
 
 
+@remembered
 def lof_scores(X, y):
     numbers = X.select_dtypes("number")
     scaled = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
@@ -86,59 +88,50 @@ def lof_scores(X, y):
     return -LocalOutlierFactor().fit(matrix).negative_outlier_factor_
 
 
-PLANTED = ("times 1000", "times 10", "6 deviations", "anywhere in range", "mixed rows")
-# part: (task, the audit's column, the peer, the faults by name)
-CONTESTS = {
-    "labels": ("classification", "outcome_score", cleanlab_scores, {"flipped": flip_labels}),
-    "responses": ("regression", "outcome_score", residual_scores, {"tripled": triple_responses}),
-    "predictors": (
-        None,
-        "isolation_score",
-        lof_scores,
-        {kind: partial(plant_predictors, kind) for kind in PLANTED},
-    ),
+# What is planted: how, in tables of classes or of amounts or in both, and the peer.
+FAULTS = {
+    "10% of labels flipped": (flip_labels, True, cleanlab_scores),
+    "2% of responses tripled": (triple_responses, False, residual_scores),
+    **{
+        fault: (partial(plant_predictors, kind), None, lof_scores)
+        for fault, kind in {
+            "In 2% of rows, one cell × 1000": "times 1000",
+            "One cell × 10": "times 10",
+            "One cell moved by 6 deviations": "6 deviations",
+            "Every number drawn anywhere in its range": "anywhere in range",
+            "Every number taken from another row": "mixed rows",
+        }.items()
+    },
 }
 
 
-def tables(options, task):
-    for entry in pd.read_csv(options.tables / "index.csv").itertuples():
-        if task in (None, entry.task) and entry.name in (options.only or [entry.name]):
-            X = pd.read_csv(options.tables / entry.file, keep_default_na=False, na_values=[""])
-            X = X.sample(frac=1, random_state=0).iloc[: options.rows].reset_index(drop=True)
-            y = X.pop(entry.target)
-            y = y.to_numpy(float) if entry.task == "regression" else pd.factorize(y)[0]
-            yield entry.name, entry.task, X, y
+def make_model(classes, options):
+    name = "KNNClassifier" if classes else "KNNRegressor"
+    return getattr(nw, name if options.textbook else "Auto" + name)()
 
 
-def make_model(task, options, **settings):
-    name = "KNNRegressor" if task == "regression" else "KNNClassifier"
-    return getattr(nw, name if options.textbook else "Auto" + name)(n_jobs=options.jobs, **settings)
+def contest(fault, options):
+    """The mean average precision of the audit and of the peer, and who is ahead how often."""
+    plant, classes, peer = FAULTS[fault]
+    results = []
+    for task in tasks(options, classes, options.rows):
+        X, y, hit = plant(task.X, task.y, np.random.default_rng(options.seed))
+        if not hit.any():
+            continue
+        if classes is None:  # isolation does not depend on the model, so the quickest fit serves
+            scores = nw.KNNRegressor(n_neighbors=1).fit(X, y).audit().rows["isolation_score"]
+        else:
+            scores = make_model(classes, options).fit(X, y).audit().rows["outcome_score"]
+        results.append([average_precision_score(hit, each) for each in (scores, peer(X, y))])
+        progress(fault, task.name, *results[-1])
+    ours, theirs = np.transpose(results)
+    return fault, len(ours), f"{ours.mean():.3f}", f"{theirs.mean():.3f}", (ours < theirs).sum()
 
 
-def contest(part, options):
-    """Print the average precision of the audit and of the peer, by table and on average."""
-    wanted, column, peer, faults = CONTESTS[part]
-    cache = options.cache
-    known = json.loads(cache.read_text()) if cache and cache.exists() else {}
-    for fault, plant in faults.items():
-        print(f"\n{part}, {fault}: average precision of nearwise and of {peer.__name__}")
-        results = []
-        for name, task, X, y in tables(options, wanted):
-            X, y, hit = plant(X, y, np.random.default_rng(options.seed))
-            key = f"{name}, {fault}, {len(y)} rows, seed {options.seed}"
-            if key not in known:
-                known[key] = average_precision_score(hit, peer(X, y))
-                if cache:
-                    cache.write_text(json.dumps(known))
-            # Isolation does not depend on the model, so the quickest fit serves.
-            quick = nw.KNNRegressor(n_neighbors=1, n_jobs=options.jobs)
-            model = quick if wanted is None else make_model(task, options)
-            scores = model.fit(X, y).audit().rows[column]
-            results.append((average_precision_score(hit, scores), known[key]))
-            print(f"  {name:16} {results[-1][0]:.3f}  {results[-1][1]:.3f}", flush=True)
-        ours, theirs = np.array(results).T
-        ahead = f"ahead on {(ours > theirs).sum()}, behind on {(ours < theirs).sum()}"
-        print(f"  {'mean':16} {ours.mean():.3f}  {theirs.mean():.3f}  {ahead}")
+def ranking(options):
+    chosen = [fault for fault in FAULTS if any(word in fault for word in options.faults)]
+    headings = ["Planted", "Tables", "nearwise", "Peer", "Tables lost"]
+    print_table(headings, (contest(fault, options) for fault in chosen))
 
 
 def simulations(rng, rows):
@@ -149,43 +142,42 @@ def simulations(rng, rows):
     size, signs = np.exp(7 + X[:, 0] / 2), rng.choice([-1, 1], rows)
     claimed = rng.random(rows) < 0.2
     for name, noise in (("normal", rng.standard_normal(rows)), ("t(4)", rng.standard_t(4, rows))):
-        yield f"{name} noise", "regression", X, signal + noise, signal + 15 * signs
+        yield f"{name} noise", False, X, signal + noise, signal + 15 * signs
     for name, claims in (
         ("lognormal claims", size * rng.lognormal(0, 1, rows)),
         ("gamma claims", size * rng.gamma(2, 1, rows)),
         ("Pareto claims", size * (1 + rng.pareto(2.5, rows))),
         ("80% zero claims", size * rng.gamma(2, 1, rows) * claimed),
     ):
-        yield name, "regression", skewed, claims, 100 * np.where(claims > 0, claims, size)
+        yield name, False, skewed, claims, 100 * np.where(claims > 0, claims, size)
     counts = rng.poisson(np.exp(X[:, 0] / 2)).astype(float)
-    yield "Poisson counts", "regression", X, counts, counts + 30
+    yield "Poisson counts", False, X, counts, counts + 30
     labels = rng.integers(3, size=rows)
-    yield "three clusters", "classification", X + 4 * np.eye(5)[labels], labels, (labels + 1) % 3
+    yield "three clusters", True, X + 4 * np.eye(5)[labels], labels, (labels + 1) % 3
     odds = 3 * X[:, 0] + X[:, 1]
     labels = (rng.logistic(size=rows) < odds).astype(int)
-    yield "overlapping", "classification", X, labels, np.where(abs(odds) > 3, odds < 0, labels)
+    yield "overlapping", True, X, labels, np.where(abs(odds) > 3, odds < 0, labels)
 
 
-def flags(options):
-    """Print the share of clean rows that is flagged, and of gross errors planted in 2% of rows."""
-    print("\nflags: on clean data, then of gross outcomes and of cells × 100")
+def flagged_shares(options, rows=2000):
+    """Of clean rows, and of gross outcomes and far cells planted in 2% of rows."""
     rng = np.random.default_rng(options.seed)
-    for name, task, X, y, gross in simulations(rng, options.rows):
-        count = len(y) // 50
-        wrong = rng.choice(np.flatnonzero(gross != y), count, replace=False)
-        far = rng.choice(np.flatnonzero(abs(X[:, 0]) > 0.1), count, replace=False)
+    for name, classes, X, y, gross in simulations(rng, rows):
+        wrong = rng.choice(np.flatnonzero(gross != y), rows // 50, replace=False)
+        far = rng.choice(np.flatnonzero(abs(X[:, 0]) > 0.1), rows // 50, replace=False)
         spoiled_X, spoiled_y = X.copy(), y.copy()
         spoiled_y[wrong] = gross[wrong]
         spoiled_X[far, 0] *= 100
-        shares = [
-            make_model(task, options).fit(*table).audit().rows["flag"][rows].mean()
-            for table, rows in (
-                ((X, y), slice(None)),
-                ((X, spoiled_y), wrong),
-                ((spoiled_X, y), far),
-            )
-        ]
-        print(f"  {name:18}", *(f"{share:7.2%}" for share in shares), flush=True)
+        clean, outcomes, cells = (
+            make_model(classes, options).fit(*table).audit().rows["flag"]
+            for table in ((X, y), (X, spoiled_y), (spoiled_X, y))
+        )
+        shares = outcomes[wrong].mean(), cells[far].mean()
+        yield name, f"{clean.mean():.2%}", *(f"{share:.0%}" for share in shares)
+
+
+def flags(options):
+    print_table(["Flagged", "Clean rows", "Gross outcomes", "Cells × 100"], flagged_shares(options))
 
 
 def large_table(rows, columns):
@@ -194,58 +186,42 @@ def large_table(rows, columns):
     return X, (X[:, 0] + X[:, 1] * X[:, 2] + rng.logistic(size=rows) / 2 > 0).astype(int)
 
 
-def speed(options):
-    """Print the time to audit a fitted model of 50,000 rows, and Datalab's on the same features."""
+def race_datalab(columns, options):
     from cleanlab import Datalab
 
-    X, y = large_table(50_000, options.columns)
-    make_model("classification", options).fit(X[:9000], y[:9000]).audit()  # loads the kernels
-    model = make_model("classification", options).fit(X, y)
+    X, y = large_table(50_000, columns)
+    model = make_model(True, options).fit(X, y)
 
     def datalab():
         with contextlib.redirect_stdout(io.StringIO()):
             Datalab({"y": y}, label_name="y").find_issues(features=X)
 
-    print(f"\nspeed: 50,000 × {options.columns}, seconds on the clock and of processor time")
-    seconds = []
-    for name, work in (("nearwise", model.audit), ("Datalab", datalab)):
-        began = np.array([time.perf_counter(), time.process_time()])
-        work()
-        seconds.append([time.perf_counter(), time.process_time()] - began)
-        print(f"  {name:10} {seconds[-1][0]:6.2f} {seconds[-1][1]:6.2f}", flush=True)
-    print("  ratio      {:6.1f} {:6.1f}".format(*seconds[1] / seconds[0]))
+    ours, theirs = best_times(model.audit, datalab, rounds=1)  # a second audit would be remembered
+    return f"50,000 × {columns}", f"{ours:.2f} s", f"{theirs:.2f} s", f"{theirs / ours:.1f}"
 
 
-def memory(options):
-    """Print the process's peak memory after fitting and auditing a million rows. Run it alone."""
-    X, y = large_table(1_000_000, options.columns)
-    model = make_model("classification", options).fit(X, y)
-    began = time.perf_counter()
-    model.audit()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    took = time.perf_counter() - began
-    print(f"\nmemory: 1,000,000 × {options.columns}, peak {peak:.2f} GiB, audit {took:.0f} s")
-
-
-def main():
-    others = {"flags": flags, "speed": speed, "memory": memory}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="+", choices=[*CONTESTS, *others])
-    parser.add_argument("--tables", type=Path, help="the folder of tables")
-    parser.add_argument("--only", nargs="+", help="the names of the tables to use")
-    parser.add_argument("--rows", type=int, default=5000, help="the most rows of each table")
-    parser.add_argument("--columns", type=int, default=20, help="for speed and memory")
-    parser.add_argument("--textbook", action="store_true", help="audit the textbook models")
-    parser.add_argument("--cache", type=Path, help="a JSON file that keeps the peers' results")
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--jobs", type=int)
-    options = parser.parse_args()
-    if options.tables is None and set(options.parts) & set(CONTESTS):
-        parser.error("labels, responses and predictors need --tables")
-    warnings.simplefilter("ignore")
-    for part in options.parts:
-        contest(part, options) if part in CONTESTS else others[part](options)
+def cost(options):
+    # Memory first, while the process's peak is still ours. This also loads the kernels.
+    make_model(True, options).fit(*large_table(1_000_000, 20)).audit()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    print_table(
+        ["Audit of a fitted model", "nearwise", "Datalab", "Times faster"],
+        (race_datalab(columns, options) for columns in (20, 3)),
+    )
+    print(f"Fitting and auditing 1,000,000 × 20 peaks at {peak:.1f} GB.")
 
 
 if __name__ == "__main__":
-    main()
+    parts = {part.__name__: part for part in (ranking, flags, cost)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", choices=parts)
+    public_tables.add_options(parser)
+    parser.add_argument("--faults", nargs="+", default=[""], help="words of the faults' names")
+    parser.add_argument("--rows", type=int, default=5000, help="the most rows of each table")
+    parser.add_argument("--textbook", action="store_true", help="audit the textbook models")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    parts[options.part](options)

@@ -13,6 +13,7 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import Client, LocalCluster
+from markdown_tables import print_table
 
 import nearwise as nw
 from nearwise.cluster.jury import Jury
@@ -65,11 +66,10 @@ def on_workers(workers):
 
 def speed_up():
     one, two = on_workers(1), on_workers(2)
-    print("model         1 worker  2 workers  ratio")
     for kind, (slow, expected) in one.items():
         fast, found = two[kind]
         np.testing.assert_allclose(found, expected, rtol=1e-9)
-        print(f"{kind:12} {slow:8.2f}s {fast:9.2f}s {slow / fast:6.2f}")
+        yield kind, f"{slow:.2f} s", f"{fast:.2f} s", f"{slow / fast:.2f}"
 
 
 def bytes_held(rows, charter):
@@ -84,7 +84,6 @@ def bytes_held(rows, charter):
 def costs(rows=1_000_000, queries=4096):
     """For one shard: microseconds and bytes per row to fit, and microseconds per query."""
     clock = time.process_time
-    print("columns  fit/row  bytes/row  search/query  merge/query  jury/query")
     for width in (4, 8, 32):
         nw.KNNRegressor(K).fit(table([0], 2000, width), "y").predict(partition(1, 9, width))
         data = table([0, 1], rows, width).persist()
@@ -99,16 +98,17 @@ def costs(rows=1_000_000, queries=4096):
         summoned = [shard.summon(found) for shard in shards]
         building, jury = timed(Jury, charter, found, summoned, clock=clock)
         voting, _ = timed(jury.estimate, block.values, clock=clock)
-        per_query = np.array([search / 2, merging / 2, building + voting]) * 1e6 / queries
         size = bytes_held(shards[0].rows(), charter) / rows
-        print(f"{width:7} {fit * 5e5 / rows:8.2f} {size:10.0f}", *(f"{t:12.1f}" for t in per_query))
+        times = fit / 2 / rows, (search + merging) / 2 / queries, (building + voting) / queries
+        yield width, f"{size:.0f} B", *(f"{1e6 * seconds:.3g} µs" for seconds in times)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--costs", action="store_true")
     if parser.parse_args().costs:
+        headings = ["Memory a row", "Fit a row", "Search a query and partition", "Vote a query"]
         with dask.config.set(scheduler="synchronous"):
-            costs()
+            print_table(["Columns", *headings], costs())
     else:
-        speed_up()
+        print_table(["Model", "One worker", "Two workers", "Times faster"], speed_up())

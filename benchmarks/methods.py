@@ -13,7 +13,6 @@ import io
 import multiprocessing
 import queue
 import resource
-import sys
 import tempfile
 import time
 import warnings
@@ -21,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from markdown_tables import print_table, progress
 
 
 def narrow(random, rows):
@@ -122,10 +122,8 @@ def measure(shape, rows, options, results):
                     continue
                 start = clock()
                 job()
-                results.put((name, f"{clock() - start:.3g}") if size == rows else ())
-    results.put(
-        ("peak memory, GB", f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f}")
-    )
+                results.put((name, clock() - start) if size == rows else ())
+    results.put(("peak memory, GB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6))
     results.put(None)
 
 
@@ -138,9 +136,19 @@ def column(shape, rows, options):
         while (result := results.get(timeout=options.limit)) is not None:
             if result:
                 cells.update([result])
-                print(shape, rows, *result, sep=" | ", file=sys.stderr, flush=True)
+                progress(shape, rows, *result)
     worker.kill()
     return cells
+
+
+def shown(figure):
+    if figure is None:
+        return "-"
+    return (
+        "<0.01"
+        if figure < 0.005
+        else f"{figure:.{0 if figure >= 10 else 1 if figure >= 1 else 2}f}"
+    )
 
 
 if __name__ == "__main__":
@@ -151,7 +159,11 @@ if __name__ == "__main__":
     parser.add_argument("--limit", type=float, default=300)
     parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
-    table = {f"{s} {n:,}": column(s, n, options) for s in options.shapes for n in options.rows}
-    print("| |", " | ".join(table), "|\n|---|" + "--:|" * len(table))
-    for name in dict.fromkeys(name for cells in table.values() for name in cells):
-        print(f"| {name} |", " | ".join(cells.get(name, "-") for cells in table.values()), "|")
+    shapes = [[column(shape, rows, options) for rows in options.rows] for shape in options.shapes]
+    print_table(
+        ["", *options.shapes],
+        (
+            (name, *(" / ".join(shown(cells.get(name)) for cells in sizes) for sizes in shapes))
+            for name in shapes[0][0]
+        ),
+    )

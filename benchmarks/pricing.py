@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from markdown_tables import print_table
 from sklearn.linear_model import PoissonRegressor
 from sklearn.metrics import mean_poisson_deviance
 from sklearn.model_selection import KFold
@@ -52,16 +53,20 @@ def frequencies(title, X, claims, repeats):
     parts = [pd.DataFrame(predictions(X, claims, *split), index=split[1]) for split in splits]
     predicted = pd.concat(parts)
     actual = claims[predicted.index]
-    noise = 1 / np.sqrt(claims.sum())
-    print(f"\n{title}: {len(splits)} splits; the total's sampling error is {noise:.1%}\n")
-    print("| Model | Deviance over the GLM's | Predicted over actual | Lowest rate |")
-    print("|---|--:|--:|--:|")
-    for name, expected in predicted.items():
-        ratio = mean_poisson_deviance(actual, expected) / mean_poisson_deviance(
-            actual, predicted.GLM
-        )
-        lowest = (expected / X.exposure.to_numpy()[predicted.index]).min()
-        print(f"| {name} | {ratio:.4f} | {expected.sum() / actual.sum():.3f} | {lowest:.3f} |")
+    years = X.exposure.to_numpy()[predicted.index]
+    deviances = predicted.apply(lambda expected: mean_poisson_deviance(actual, expected))
+    print_table(
+        [title, "Deviance over the GLM's", "Predicted over actual", "Lowest rate"],
+        (
+            (
+                name,
+                f"{deviances[name] / deviances.GLM:.4f}",
+                f"{expected.sum() / actual.sum():.3f}",
+                f"{(expected / years).min():.3f}",
+            )
+            for name, expected in predicted.items()
+        ),
+    )
 
 
 def simulated_policies(rows, seed):
@@ -79,23 +84,24 @@ def simulated_policies(rows, seed):
     return X, (rate * np.where((X.age < 35) & (X.power > 120), 3, 1)).to_numpy(), random
 
 
-def totals():
-    print("\nSimulated skewed losses, 20,000 claims: predicted total over its expectation\n")
-    print("| Model | Cap | Five samples | Their training totals |\n|---|---|--:|--:|")
+def totals(rows=20_000):
+    """Predicted totals over their expectation, in five samples of skewed losses."""
     samples = []
     for seed in range(5):
-        X, size, random = simulated_policies(40_000, seed)
+        X, size, random = simulated_policies(2 * rows, seed)
         losses = 10_000 * size * random.lognormal(-0.5, 1, len(X))
         samples.append((X.drop(columns="exposure"), losses, 10_000 * size))
-    luck = " ".join(f"{y[:20_000].sum() / mean[:20_000].sum():.3f}" for _, y, mean in samples)
+    ratios = {"the samples' own": [y[:rows].sum() / mean[:rows].sum() for _, y, mean in samples]}
     for name, kind in {"automatic": nw.AutoKNNRegressor, "textbook": nw.KNNRegressor}.items():
         for cap in (None, 10_000):
-            ratios = [
-                kind(cap=cap).fit(X[:20_000], y[:20_000]).predict(X[20_000:]).sum()
-                / mean[20_000:].sum()
+            ratios[name + ", capped" * bool(cap)] = [
+                kind(cap=cap).fit(X[:rows], y[:rows]).predict(X[rows:]).sum() / mean[rows:].sum()
                 for X, y, mean in samples
             ]
-            print(f"| {name} | {cap or 'none'} | {' '.join(f'{r:.3f}' for r in ratios)} | {luck} |")
+    print_table(
+        ["Total of skewed losses over its expectation", "Least", "Most"],
+        ((name, f"{min(each):.3f}", f"{max(each):.3f}") for name, each in ratios.items()),
+    )
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from markdown_tables import print_table
 from timing import best_times
 
 import nearwise as nw
@@ -79,12 +80,13 @@ def main() -> None:
             rounds=arguments.repeats,
             clock=time.process_time if arguments.cpu else time.perf_counter,
         )
-    print(f"{table.height:,} rows, {table.width} columns, {pl.thread_pool_size()} threads")
-    print("| File | nearwise | polars | Ratio | Ratio to polars on the clean file |")
-    print("|---|---|---|---|---|")
-    for name, ours, peer in (("clean", *times[:2]), ("messy", *times[2:])):
-        ratios = f"{ours / peer:.1f} | {ours / times[1]:.1f}"
-        print(f"| {name} | {ours:.2f} s | {peer:.2f} s | {ratios} |")
+    print_table(
+        [f"{table.height:,} × {table.width}", "nearwise", "polars", "Ratio", "To polars, clean"],
+        (
+            (name, f"{ours:.3f} s", f"{peer:.3f} s", f"{ours / peer:.1f}", f"{ours / times[1]:.1f}")
+            for name, ours, peer in (("Clean", *times[:2]), ("Messy", *times[2:]))
+        ),
+    )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The report's size, and its time against the automatic fit, on simulated tables.
 
-    python benchmarks/report.py [--rows 1000000] [--tables claims classes]
+    python benchmarks/report.py [--rows 1000000] [--shapes claims classes]
 
 "Fit" is `fit` and the index. The report then pays for everything else: the honest scores,
 the textbook model, the audit and the figures. A small run first compiles the kernels.
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from markdown_tables import print_table
 
 import nearwise as nw
 
@@ -53,16 +54,24 @@ def main():
     tables = {"claims": claims, "classes": classes}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))
+    parser.add_argument("--shapes", nargs="+", choices=tables, default=list(tables))
     parser.add_argument("--jobs", type=int)
     options = parser.parse_args()
     warnings.simplefilter("ignore", nw.Notice)
-    print("| Table | Rows | Fit | Report | Report / fit | Page |\n|---|---|---|---|---|---|")
-    for name in options.tables:
+
+    def row(name):
         measure(tables[name], 1_000, options.jobs)
         fit, report, size = measure(tables[name], options.rows, options.jobs)
-        cells = f"{fit:.1f} s | {report:.1f} s | {report / fit:.2f} | {size / 1e6:.2f} MB"
-        print(f"| {name} | {options.rows:,} | {cells} |", flush=True)
+        return (
+            name,
+            f"{fit:.1f} s",
+            f"{report:.1f} s",
+            f"{report / fit:.2f}",
+            f"{size / 1e6:.2f} MB",
+        )
+
+    headings = [f"{options.rows:,} rows", "Automatic fit", "Report", "Report / fit", "Page"]
+    print_table(headings, map(row, options.shapes))
 
 
 if __name__ == "__main__":

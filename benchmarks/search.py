@@ -1,8 +1,8 @@
 """Exact search against the fastest other library for each shape of data.
 
-    python benchmarks/search.py --tables FOLDER --write    # about 7 minutes; updates the docs
+    python benchmarks/search.py --tables FOLDER    # about 7 minutes
     python benchmarks/search.py --only 'clustered|d512'
-    python benchmarks/search.py --memory --write
+    python benchmarks/search.py --memory
 
 Each time is index build plus query, on the same threads: the best of alternating runs.
 """
@@ -13,11 +13,11 @@ import time
 import tracemalloc
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
+from markdown_tables import progress
 from search_peers import Peer, peers_for
-from search_report import Growth, Result, write_growth, write_results
+from search_report import Growth, Result, draw, print_growth, print_results
 from search_shapes import SHAPES, Shape, make, real_shapes
 from threadpoolctl import threadpool_limits
 
@@ -179,7 +179,7 @@ def main() -> None:
     parser.add_argument("--tables", type=Path, help="the folder with adult.csv.gz and the others")
     parser.add_argument("--threads", type=int, default=thread_count(None))
     parser.add_argument("--memory", action="store_true", help="peak memory and growth with rows")
-    parser.add_argument("--write", action="store_true", help="update docs/performance.md")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
     shapes = GROWTH_SHAPES if options.memory else SHAPES
     if options.tables and not options.memory:
@@ -193,12 +193,10 @@ def main() -> None:
     with threadpool_limits(options.threads):
         for shape in shapes:
             results.append(measure(shape, threads=options.threads))
-            print(results[-1], flush=True)
-    if not options.memory:
-        ratios = [result.ratio for result in results]
-        print(f"geometric mean {geometric_mean(ratios):.1f}x, least {min(ratios):.1f}x")
-    if options.write:
-        (write_growth if options.memory else write_results)(results, options.threads)
+            progress(*results[-1].cells())
+    (print_growth if options.memory else print_results)(results)
+    if options.chart:
+        draw(results, options.chart)
 
 
 if __name__ == "__main__":

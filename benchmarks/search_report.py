@@ -1,19 +1,16 @@
-"""The search benchmark's results: as printed lines, and as sections of docs/performance.md."""
+"""The search benchmark's results: as tables, and as a chart."""
 
-import platform
-import re
 from importlib.metadata import version
 from pathlib import Path
 from statistics import geometric_mean
 from textwrap import fill
 from typing import NamedTuple
 
-from llvmlite.binding import get_host_cpu_name
+from markdown_tables import print_table
 from search_peers import installed_distributions
 from search_shapes import Shape
 
-DOCS = Path(__file__).resolve().parents[1] / "docs"
-CHART = "search-speed.svg"
+SHAPE_HEADINGS = ["Data", "Rows × columns", "Queries", "k"]
 
 
 class Result(NamedTuple):
@@ -31,41 +28,28 @@ class Result(NamedTuple):
     def ratio(self) -> float:
         return self.peer_seconds / self.seconds
 
-    @property
-    def over_scikit_learn(self) -> str:
-        ratio = self.scikit_learn_seconds / self.seconds
-        return f"{'' if self.scikit_learn_measured else '~'}{ratio:.0f}"
-
-    @property
-    def peer_missed(self) -> bool:
-        return self.peer_right < 0.999
-
-    @property
-    def regret(self) -> float:
-        return self.seconds / self.better_method_seconds
-
-    def __str__(self) -> str:
-        return (
-            f"{self.shape.name:47}{self.method} {1000 * self.seconds:6.1f} ms "
-            f"{self.ratio:5.1f}x {self.peer:13}{self.over_scikit_learn:>5}x scikit-learn  "
-            f"auto/better {self.regret:.2f}"
-            + (f"  (peer right on {self.peer_right:.0%})" if self.peer_missed else "")
-        )
+    def cells(self) -> list[str]:
+        over_scikit_learn = self.scikit_learn_seconds / self.seconds
+        return [
+            *_describe(self.shape),
+            f"{self.method} {1000 * self.seconds:.1f}",
+            f"{self.peer} {1000 * self.peer_seconds:.1f}" + "†" * (self.peer_right < 0.999),
+            f"**{self.ratio:.1f}**",
+            f"{'' if self.scikit_learn_measured else '~'}{over_scikit_learn:.0f}",
+            f"{self.seconds / self.better_method_seconds:.2f}",
+        ]
 
 
 class Growth(NamedTuple):
+    """Each list is at the shape's size, and at ten times the rows."""
+
     shape: Shape
-    seconds: list[float]  # at the shape's size, and at ten times the rows
-    peaks: list[
-        tuple[int, int]
-    ]  # likewise: bytes at the peak without the output, and of the matrix
+    seconds: list[float]
+    peaks: list[tuple[int, int]]  # bytes at the peak without the output, and of the matrix
 
     def cells(self) -> list[str]:
         memory = [f"{peak / 1e6:.0f} MB ({peak / matrix:.1f}×)" for peak, matrix in self.peaks]
-        return [*memory, f"{self.seconds[1] / self.seconds[0]:.1f}×"]
-
-    def __str__(self) -> str:
-        return "{:47}peak {}; at 10x the rows {}, time {}".format(self.shape.name, *self.cells())
+        return [*_describe(self.shape), *memory, f"{self.seconds[1] / self.seconds[0]:.1f}×"]
 
 
 def _describe(shape: Shape) -> list[str]:
@@ -74,77 +58,25 @@ def _describe(shape: Shape) -> list[str]:
     return [data, f"{shape.rows:,} × {shape.width}", queries, str(shape.k)]
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> str:
-    headings = ["Data", "Rows × columns", "Queries", "k", *headings]
-    rule = ["---"] + ["--:"] * (len(headings) - 1)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, rule, *rows])
-
-
-def _hardware(threads: int) -> str:
-    return f"{threads} threads of an {platform.machine()} processor ({get_host_cpu_name()})"
-
-
-def _replace_section(name: str, *blocks: str) -> None:
-    """Put the blocks between the page's two comments of that name, adding those if need be."""
-    page, begin, end = DOCS / "performance.md", f"<!-- {name} -->", f"<!-- /{name} -->"
-    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
-    if begin not in text:
-        text += f"\n{begin}{end}\n"
-    wrapped = [block if block[0] in "|#! " else fill(block, 100) for block in blocks]
-    section = "\n\n".join([begin, *wrapped, end])
-    text = re.sub(f"{begin}.*{end}", lambda _: section, text, flags=re.DOTALL)
-    page.write_text(text, encoding="utf-8")
-
-
-def write_results(results: list[Result], threads: int) -> None:
+def print_results(results: list[Result]) -> None:
     ratios = [result.ratio for result in results]
     versions = ", ".join(f"{name} {version(name)}" for name in installed_distributions())
-    rows = [
-        [
-            *_describe(result.shape),
-            f"{result.method} {1000 * result.seconds:.1f}",
-            f"{result.peer} {1000 * result.peer_seconds:.1f}" + ("†" if result.peer_missed else ""),
-            f"**{result.ratio:.1f}**",
-            result.over_scikit_learn,
-            f"{result.regret:.2f}",
-        ]
-        for result in results
-    ]
-    _draw(results)
-    _replace_section(
-        "search",
-        "## Search",
-        f"Over {len(results)} shapes, `NeighborIndex` is {geometric_mean(ratios):.1f} times "
-        "as fast as the fastest other library for each shape (geometric mean; from "
-        f"{min(ratios):.1f} to {max(ratios):.1f}). [How it works](search.md).",
-        f"![Speed relative to the fastest other library, by shape]({CHART})",
-        "    python benchmarks/search.py --tables FOLDER --write",
-        f"Times are index build plus query, in milliseconds, on {_hardware(threads)}: the best of "
-        "three alternating rounds, with kernels already compiled. FOLDER holds the six public "
-        "tables as `.csv.gz`; their numbers are standardised and their text is one-hot encoded. "
-        f"The other libraries are {versions}. All but scikit-learn and SciPy are given float32.",
-        "Every library is first timed on some of the queries, and only those near the best then "
-        "run in full; ~ marks a ratio that rests on that estimate. On a sample of queries our "
-        "answers must equal NumPy's in float64; † marks a library that missed a neighbour there by "
-        "more than 0.1%. The last column is the automatic choice's time over that of the better "
-        'of `method="tree"` and `method="scan"`.',
-        _table(["nearwise", "Fastest other", "Ratio", "To scikit-learn", "Auto / better"], rows),
+    summary = (
+        f"Over {len(results)} shapes, `NeighborIndex` is **{geometric_mean(ratios):.1f} times** as "
+        f"fast as the fastest other library for each (geometric mean; from {min(ratios):.1f} to "
+        f"{max(ratios):.1f}). The others are {versions}."
     )
+    print(fill(summary, 100), end="\n\n")
+    headings = ["nearwise", "Fastest other", "Ratio", "To scikit-learn", "Auto / better"]
+    print_table(SHAPE_HEADINGS + headings, map(Result.cells, results))
 
 
-def write_growth(results: list[Growth], threads: int) -> None:
-    rows = [_describe(result.shape) + result.cells() for result in results]
-    _replace_section(
-        "search-memory",
-        "### Memory and growth of search",
-        "    python benchmarks/search.py --memory --write",
-        "Peak memory is all that build and query allocate apart from the answer, with its ratio to "
-        f"the float64 matrix. It includes up to 20 MB a thread. Measured on {_hardware(threads)}.",
-        _table(["Peak memory", "At 10× the rows", "Time at 10× the rows"], rows),
-    )
+def print_growth(results: list[Growth]) -> None:
+    headings = ["Peak memory", "At 10× the rows", "Time at 10× the rows"]
+    print_table(SHAPE_HEADINGS + headings, map(Growth.cells, results))
 
 
-def _draw(results: list[Result]) -> None:
+def draw(results: list[Result], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
@@ -164,4 +96,4 @@ def _draw(results: list[Result]) -> None:
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "nearwise"}):
-        figure.savefig(DOCS / CHART, metadata={"Date": None})
+        figure.savefig(path, metadata={"Date": None})

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from markdown_tables import print_table
 
 _BLOCK = 500_000
 
@@ -39,8 +40,7 @@ def run(*arguments):
     return usage.ru_maxrss / 1024, time.perf_counter() - start
 
 
-def main(rows):
-    print(f"| Job | {rows // 10:,} rows | {rows:,} rows | Memory ratio |\n|---|--:|--:|--:|")
+def peaks(rows):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         block(20_000, 0).write_csv("training.csv")
@@ -49,12 +49,16 @@ def main(rows):
         for kind in ("csv", "parquet"):
             sizes = (rows // 10, rows)
             for size in sizes:
-                run(__file__, "--write", f"{size}.{kind}", "--rows", size)
+                run(Path(__file__).resolve(), "--write", f"{size}.{kind}", "--rows", size)
             jobs = {"predict": ["--output", f"out.{kind}"], "evaluate": []}
             for job, extra in jobs.items():
                 costs = [run("-m", "nearwise", job, "m", f"{n}.{kind}", *extra) for n in sizes]
-                cells = " | ".join(f"{memory:.0f} MB, {seconds:.1f} s" for memory, seconds in costs)
-                print(f"| {job}, {kind} | {cells} | {costs[1][0] / costs[0][0]:.2f} |", flush=True)
+                cells = (f"{memory:.0f} MB, {seconds:.1f} s" for memory, seconds in costs)
+                yield f"{job}, {kind}", *cells, f"{costs[1][0] / costs[0][0]:.2f}"
+
+
+def main(rows):
+    print_table(["Job", f"{rows // 10:,} rows", f"{rows:,} rows", "Memory ratio"], peaks(rows))
 
 
 if __name__ == "__main__":

@@ -17,8 +17,3 @@ def best_times(
             contestant()
             best[position] = min(best[position], clock() - start)
     return best
-
-
-def show(job: str, ours: float, theirs: float) -> None:
-    """Print a row of a Markdown table."""
-    print(f"| {job} | {ours:.3g} s | {theirs:.3g} s | {theirs / ours:.3g} |", flush=True)

@@ -1,52 +1,35 @@
 """Intervals, sets and out-of-specification probabilities, against scikit-learn's boosting.
 
-    python benchmarks/uncertainty.py intervals FOLDER    # against MAPIE's split conformal
-    python benchmarks/uncertainty.py sets FOLDER
-    python benchmarks/uncertainty.py limits FOLDER --only concrete power_plant
-    python benchmarks/uncertainty.py cost                # time, as a ratio to predicting alone
-
-FOLDER holds CSV files and an index.csv with the columns name, file, target and task. Each table is
-shuffled, cut to 12,000 rows and split 75/25; one of under 2,100 rows is tested on each quarter.
-MAPIE calibrates on a quarter of the training rows. Needs pandas and mapie.
+python benchmarks/uncertainty.py intervals    # against MAPIE's split conformal
+python benchmarks/uncertainty.py sets
+python benchmarks/uncertainty.py limits --only concrete
+python benchmarks/uncertainty.py cost         # time, as a ratio to predicting alone
 """
 
 import argparse
 import time
 import warnings
 from functools import partial
-from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
-from joblib import Memory
+import public_tables
+from markdown_tables import print_table, progress
+from public_tables import remembered, tasks
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.model_selection import KFold
+from timing import best_times
 
 import nearwise as nw
-from nearwise.errors import Notice
 
 LEVEL = 0.9
-MOST_ROWS = 12_000
 # Each question's lower and upper limits, as quantiles of the training outcomes.
 QUESTIONS = {
-    "low 10%": (0.1, None),
-    "low 25%": (0.25, None),
-    "high 10%": (None, 0.9),
-    "both": (0.1, 0.9),
+    "The lowest 10%": (0.1, None),
+    "The lowest 25%": (0.25, None),
+    "The highest 10%": (None, 0.9),
+    "10% at each end": (0.1, 0.9),
 }
-
-
-def tables(folder, task, only, seed=0):
-    for row in pd.read_csv(folder / "index.csv").itertuples():
-        if row.task == task and (not only or row.name in only):
-            X = pd.read_csv(folder / row.file, keep_default_na=False, na_values=[""])
-            X = X.sample(frac=1, random_state=seed).iloc[:MOST_ROWS].reset_index(drop=True)
-            y = X.pop(row.target)
-            yield row.name, X, y.to_numpy(float) if task == "regression" else pd.factorize(y)[0]
-
-
-def splits(X):
-    return list(KFold(4).split(X))[: 4 if len(X) < 2100 else 1]
 
 
 def for_boosting(X):
@@ -56,6 +39,7 @@ def for_boosting(X):
     return X.assign(**codes).to_numpy(float), {"categorical_features": text, "random_state": 0}
 
 
+@remembered
 def mapie_ranges(X, y, train, test, of_classes):
     from mapie.classification import SplitConformalClassifier
     from mapie.regression import SplitConformalRegressor
@@ -69,6 +53,7 @@ def mapie_ranges(X, y, train, test, of_classes):
     return (mapie.predict_set if of_classes else mapie.predict_interval)(X[test])[1][..., 0]
 
 
+@remembered
 def boosting_chances(X, outside, train, test):
     X, settings = for_boosting(X)
     model = HistGradientBoostingClassifier(**settings).fit(X[train], outside[train])
@@ -85,103 +70,98 @@ def set_figures(sets, y):
     return sets[np.arange(len(y)), y].mean(), sets.sum(axis=1).mean()
 
 
-def compare_ranges(cases, make_model, cached, of_classes):
-    figures, size = (set_figures, "size") if of_classes else (interval_figures, "score")
-    results = {}
-    for name, X, y in cases:
+def make_model(classes, options, **settings):
+    name = "KNNClassifier" if classes else "KNNRegressor"
+    return getattr(nw, name if options.textbook else "Auto" + name)(**settings)
+
+
+def compare_ranges(options, classes):
+    figures, results, large = set_figures if classes else interval_figures, [], []
+    for task in tasks(options, classes):
+        name, X, y, _ = task
         ours, theirs, actual = [], [], []
-        for train, test in splits(X):
-            model = make_model().fit(X.iloc[train], y[train])
-            ask = model.predict_set if of_classes else model.predict_interval
+        for train, test in task.splits():
+            model = make_model(classes, options).fit(X.iloc[train], y[train])
+            ask = model.predict_set if classes else model.predict_interval
             ours.append(ask(X.iloc[test], LEVEL))
-            theirs.append(cached(mapie_ranges)(X, y, train, test, of_classes))
+            theirs.append(mapie_ranges(X, y, train, test, classes))
             actual.append(y[test])
-        ours, theirs = (figures(np.concatenate(r), np.concatenate(actual)) for r in (ours, theirs))
-        results[name] = [len(X), *ours, *theirs, ours[1] / theirs[1]]
-        print(f"{name}: covers {ours[0]:.3f}, {size} {ours[1] / theirs[1]:.3f}x", flush=True)
-    columns = ["rows", "coverage", size, "MAPIE coverage", f"MAPIE {size}", "ratio"]
-    table = pd.DataFrame.from_dict(results, orient="index", columns=columns)
-    print(table.round(3).to_string())
-    print(f"mean coverage {table.coverage.mean():.3f} (MAPIE {table['MAPIE coverage'].mean():.3f})")
-    print(f"lowest on over 2,000 rows {table.coverage[table.rows > 2000].min():.3f}")
-    print(f"geometric mean of the {size} ratios {np.exp(np.log(table.ratio).mean()):.3f}")
-    if of_classes:
-        print(f"mean size {table['size'].mean():.3f} (MAPIE {table['MAPIE size'].mean():.3f})")
+        results.append([figures(np.concatenate(r), np.concatenate(actual)) for r in (ours, theirs)])
+        large.append(len(X) > 2000)
+        progress(name, *np.ravel(results[-1]))
+    coverages, sizes = np.transpose(results)  # each (ours and theirs, tables)
+    rows = [
+        ("Mean coverage", *(f"{each.mean():.1%}" for each in coverages)),
+        ("Lowest on over 2,000 rows", *(f"{each[large].min(initial=1):.1%}" for each in coverages)),
+        ("Mean size", *(f"{each.mean():.2f}" for each in sizes))
+        if classes
+        else ("Interval score, as a ratio", f"{geometric_mean(sizes[0] / sizes[1]):.2f}", 1),
+    ]
+    title = f"{'Sets' if classes else 'Intervals'}, {len(results)} tables"
+    print_table([title, "nearwise", "MAPIE"], rows)
 
 
-def compare_limits(cases, make_model, cached):
-    for name, X, y in cases:
+def compare_limits(options):
+    columns = {}
+    for task in tasks(options, classes=False):
+        name, X, y, _ = task
         errors = {question: [] for question in QUESTIONS}
-        for train, test in splits(X):
-            model = make_model().fit(X.iloc[train], y[train])
+        for train, test in task.splits():
+            model = make_model(False, options).fit(X.iloc[train], y[train])
             for question, shares in QUESTIONS.items():
                 lower, upper = (share and np.quantile(y[train], share) for share in shares)
                 outside = (y < (-np.inf if lower is None else lower)) | (
                     y > (np.inf if upper is None else upper)
                 )
                 ours = model.predict_out_of_spec(X.iloc[test], lower, upper)
-                theirs = cached(boosting_chances)(X, outside, train, test)
+                theirs = boosting_chances(X, outside, train, test)
                 errors[question].append(np.array([ours, theirs]) - outside[test])
-        for question, parts in errors.items():
-            ours, theirs = np.mean(np.hstack(parts) ** 2, axis=1)
-            print(f"{name}, {question}: Brier {ours:.4f}, peer {theirs:.4f}, {ours / theirs:.2f}x")
+        briers = [np.mean(np.hstack(parts) ** 2, axis=1) for parts in errors.values()]
+        columns[name] = [f"{ours:.3f} against {theirs:.3f}" for ours, theirs in briers]
+    print_table(["Out of specification", *columns], zip(QUESTIONS, *columns.values(), strict=True))
 
 
-def least_time(function, repeats=3):
-    times = []
-    for _ in range(repeats):
-        start = time.process_time()
-        function()
-        times.append(time.process_time() - start)
-    return min(times)
+def costs(classes, X, options, rows):
+    """Predicting with ranges over predicting alone, and calibration over fitting."""
+    noise = np.random.default_rng(0).normal(scale=0.2 + 0.2 * np.abs(X[:, 1]))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + noise
+    y = y > np.median(y) if classes else y
+    model = make_model(classes, options, n_jobs=1)
+    ask = model.predict_set if classes else model.predict_interval
+    first_uses = partial(model.fit, X[:rows], y[:rows]), partial(ask, X[:1])
+    fitting, calibrating = best_times(*first_uses, rounds=2, clock=time.process_time)
+    uses = (partial(method, X[rows:]) for method in (model.predict, ask))
+    alone, both = best_times(*uses, clock=time.process_time)
+    return f"{both / alone:.2f}", f"{calibrating / fitting:.1f}"
 
 
-def compare_cost(regressor, classifier, rows=10_000, queries=20_000):
-    """CPU time on one thread. Calibration, which happens once, is shown as a ratio to fitting."""
+def compare_cost(options, rows=10_000, queries=20_000):
     random = np.random.default_rng(0)
     shapes = {f"{p} columns": random.normal(size=(rows + queries, p)) for p in (2, 8, 30)}
     shapes["125 distinct rows"] = random.integers(5, size=(rows + queries, 3)).astype(float)
-    regressor().fit(shapes["2 columns"][:500], random.normal(size=500)).predict_interval([[0, 0]])
-    for name, X in shapes.items():
-        y = np.sin(2 * X[:, 0]) + X[:, 1] + random.normal(scale=0.2 + 0.2 * np.abs(X[:, 1]))
-        for model, target in ((regressor(n_jobs=1), y), (classifier(n_jobs=1), y > np.median(y))):
-            ask = model.predict_interval if target is y else model.predict_set
-            fitting = least_time(partial(model.fit, X[:rows], target[:rows]), 1)
-            calibrating = least_time(partial(ask, X[:1]), 1)
-            alone, both = (least_time(partial(f, X[rows:])) for f in (model.predict, ask))
-            print(
-                f"{name:18}{ask.__name__:17}k={model.n_neighbors_:<5}{both / alone:.2f}x predict "
-                f"({1e6 * alone / queries:.2f} µs a row); set-up {calibrating / fitting:.1f}x fit",
-                flush=True,
-            )
-
-
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    print_table(
+        [f"{rows:,} rows", "Intervals", "Their calibration", "Sets", "Their calibration"],
+        (
+            (name, *costs(False, X, options, rows), *costs(True, X, options, rows))
+            for name, X in shapes.items()
+        ),
     )
-    parser.add_argument("what", choices=["intervals", "sets", "limits", "cost"])
-    parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--only", nargs="+", help="names of tables")
-    parser.add_argument("--seed", type=int, default=0, help="of the shuffle")
-    parser.add_argument("--textbook", action="store_true", help="and not the automatic models")
-    parser.add_argument("--cache", type=Path, help="a folder in which to keep the peers' results")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", Notice)
-    regressor = nw.KNNRegressor if args.textbook else nw.AutoKNNRegressor
-    classifier = nw.KNNClassifier if args.textbook else nw.AutoKNNClassifier
-    if args.what == "cost":
-        return compare_cost(regressor, classifier)
-    if args.folder is None:
-        parser.error("this comparison needs a folder of tables")
-    cached, of_classes = Memory(args.cache, verbose=0).cache, args.what == "sets"
-    cases = tables(
-        args.folder, "classification" if of_classes else "regression", args.only, args.seed
-    )
-    if args.what == "limits":
-        return compare_limits(cases, regressor, cached)
-    return compare_ranges(cases, classifier if of_classes else regressor, cached, of_classes)
 
 
 if __name__ == "__main__":
-    main()
+    parts = {
+        "intervals": partial(compare_ranges, classes=False),
+        "sets": partial(compare_ranges, classes=True),
+        "limits": compare_limits,
+        "cost": compare_cost,
+    }
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("parts", nargs="+", choices=parts)
+    public_tables.add_options(parser)
+    parser.add_argument("--textbook", action="store_true", help="and not the automatic models")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", nw.Notice)
+    for part in options.parts:
+        parts[part](options)

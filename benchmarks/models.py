@@ -1,6 +1,6 @@
-"""The textbook models and the command line against scikit-learn, in the same run.
+"""The models and the command line against scikit-learn, in the same run.
 
-    python benchmarks/textbook.py [search] [grid] [pipeline] [startup] [pricing] [--tables FOLDER]
+    python benchmarks/models.py [grid] [pipeline] [pricing] [startup] [--tables FOLDER]
 
 FOLDER holds letter, adult, diamonds and datacar as .csv.gz. Without it, those rows are simulated
 or skipped.
@@ -18,13 +18,14 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from markdown_tables import print_table
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from timing import best_times, show
+from timing import best_times
 
 import nearwise as nw
 
@@ -42,19 +43,8 @@ def simulated(rows, seed=0):
     return table, y
 
 
-def search(_):
-    for width in (3, 8, 20, 64):
-        random = np.random.default_rng(width)
-        X, queries = random.normal(size=(100_000, width)), random.normal(size=(10_000, width))
-
-        def ours(X=X, queries=queries):
-            return nw.NeighborIndex(X).query(queries, 10)[1]
-
-        def theirs(X=X, queries=queries):
-            return NearestNeighbors(n_neighbors=10, n_jobs=-1).fit(X).kneighbors(queries)[1]
-
-        assert np.array_equal(ours(), theirs())
-        show(f"search, 100,000 × 10,000 × {width}", *best_times(ours, theirs, rounds=2))
+def row(job, ours, theirs):
+    return job, f"{ours:.3g} s", f"{theirs:.3g} s", f"{theirs / ours:.3g}"
 
 
 def grid(folder):
@@ -66,7 +56,7 @@ def grid(folder):
     peer = make_pipeline(StandardScaler(), KNeighborsClassifier())
     ks = {"kneighborsclassifier__n_neighbors": range(1, 51)}
     (theirs,) = best_times(partial(GridSearchCV(peer, ks, cv=5, n_jobs=-1).fit, X, y), rounds=1)
-    show("k from 1 to 50 by 5 folds, letter", *best_times(ours, rounds=5), theirs)
+    yield row("k from 1 to 50 by 5 folds, letter", *best_times(ours, rounds=5), theirs)
 
 
 def pipeline(folder):
@@ -86,9 +76,9 @@ def pipeline(folder):
         models = (nw.KNNClassifier if classes else nw.KNNRegressor)(5), make_pipeline(encoder, peer)
         parts = X[:cut], y[:cut], X[cut:]
         whole = [partial(fit_and_predict, model, *parts) for model in models]
-        show(f"fit and predict, {name} ({len(X):,} rows)", *best_times(*whole))
+        yield row(f"fit and predict, {name} ({len(X):,} rows)", *best_times(*whole))
         one_row = [partial(model.predict, X[-1:]) for model in models]
-        show(f"predict one row, {name}", *(best_times(job, rounds=50)[0] for job in one_row))
+        yield row(f"predict one row, {name}", *(best_times(job, rounds=50)[0] for job in one_row))
 
 
 def fit_and_predict(model, X, y, queries):
@@ -105,7 +95,7 @@ def pricing(_):
             partial(fit_and_predict, priced, X, y, X),
             partial(fit_and_predict, kind(), X, y, X),
         )
-        show(f"{name} with exposure, credibility and cap; peer: without", *best_times(*jobs))
+        yield row(f"{name} with exposure, credibility and cap; peer: without", *best_times(*jobs))
 
 
 def startup(_):
@@ -119,7 +109,7 @@ def startup(_):
         X.assign(y=y).to_csv(data, index=False)
         simulated(1000, seed=1)[0].to_csv(new := Path(folder, "new.csv"), index=False)
         peer = partial(run, "-c", "import sklearn.neighbors")
-        show(
+        yield row(
             "--help; peer: its import",
             *best_times(partial(run, "-m", "nearwise", "--help"), peer, rounds=5),
         )
@@ -130,21 +120,20 @@ def startup(_):
             fit()
             start = time.perf_counter()
             fit(NUMBA_CACHE_DIR=str(Path(folder, name)))
-            print(f"| first ever {name} fit | {time.perf_counter() - start:.3g} s | | |")
+            yield f"first ever {name} fit", f"{time.perf_counter() - start:.3g} s", "", ""
             predict = partial(run, "-m", "nearwise", "predict", model, new)
-            show(
+            yield row(
                 f"predict 1,000 rows, {name}; peer: its import",
                 *best_times(predict, peer, rounds=5),
             )
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (search, grid, pipeline, pricing, startup)}
+    parts = {part.__name__: part for part in (grid, pipeline, pricing, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--tables", type=Path)
     options = parser.parse_args()
     warnings.simplefilter("ignore", nw.Notice)
-    print("| Job | nearwise | Peer | Times faster |\n|---|--:|--:|--:|")
-    for name in options.parts:
-        parts[name](options.tables)
+    rows = (row for name in options.parts for row in parts[name](options.tables))
+    print_table(["Job", "nearwise", "Peer", "Times faster"], rows)
