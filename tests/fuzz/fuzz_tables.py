@@ -22,7 +22,8 @@ from pathlib import Path
 import polars as pl
 
 from nearwise import InputError
-from nearwise.tables import ReadOptions, batches, pieces, read, shortcut, writing_batches
+from nearwise.tables import ReadOptions, batches, large_text, read, writing_batches
+from nearwise.tables.formats import streams
 
 SECONDS_A_CASE, MEMORY = 20, 2 * 10**9
 FAMILIES = [
@@ -156,8 +157,8 @@ def work(seed: int, deadline: float) -> None:
     import resource
 
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
-    shortcut.HEAD_BYTES, shortcut.HEAD_LINES = 100, 10
-    batches.BATCH_BYTES, batches.BLOCK, pieces.BLOCK = 600, 400, 400
+    large_text.HEAD_BYTES, large_text.HEAD_LINES = 100, 10
+    batches.BATCH_BYTES, batches.BLOCK, streams.BLOCK = 600, 400, 400
     with tempfile.TemporaryDirectory() as folder:
         while time.time() < deadline:
             print("seed", seed, flush=True)

@@ -10,16 +10,17 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from nearwise import InputError
-from nearwise.tables import batches, pieces, read, read_batches, shortcut, writing_batches
+from nearwise.tables import batches, large_text, read, read_batches, writing_batches
+from nearwise.tables.formats import streams
 
 
 @pytest.fixture
 def small_pieces(monkeypatch):
     monkeypatch.setattr(batches, "BATCH_BYTES", 4000)
     monkeypatch.setattr(batches, "BATCH_CELLS", 500)
-    monkeypatch.setattr(shortcut, "HEAD_BYTES", 200)
-    monkeypatch.setattr(shortcut, "HEAD_LINES", 10)
-    for module in (batches, pieces):
+    monkeypatch.setattr(large_text, "HEAD_BYTES", 200)
+    monkeypatch.setattr(large_text, "HEAD_LINES", 10)
+    for module in (batches, streams):
         monkeypatch.setattr(module, "BLOCK", 256)
 
 

@@ -104,7 +104,7 @@ def _role(frame: "Frame", cells: "pl.Series") -> str:
 
 def _values(cells: "pl.Series") -> str:
     """The range of numbers and dates, or the commonest labels."""
-    from nearwise.tables.labels import as_text
+    from nearwise.tables.values.labels import as_text
 
     cells = cells.drop_nulls()
     if not len(cells) or cells.dtype.is_nested():

@@ -19,7 +19,7 @@ from nearwise.model.fitset import FitSet, Queries
 from nearwise.model.readout import Readout, Results, read_fits
 from nearwise.space.frame import Frame, result_table
 from nearwise.tables import Reading, typed_cells, write_workbook
-from nearwise.tables.encoders import check_sheet_size
+from nearwise.tables.writing.xlsx import check_sheet_size
 
 NEIGHBORS_LISTED = 10  # per row of a workbook; the rest of the weight gets one line per class
 MOST_ROWS_WITH_NEIGHBORS = 20_000

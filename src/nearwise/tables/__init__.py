@@ -1,19 +1,14 @@
 """Files to typed tables, and back.
 
-`reading` runs the steps:
+`reading` takes a file through three packages, and `writing` is the way back:
 
-1. `sources` fetches the bytes and tells the format from them.
-2. `delimited` (with `separators`) and `workbooks` (with `extents`) turn them into a `grid` of text.
-   `shortcut` does the same faster for large, regular files.
-3. `header` finds the top of the table, `extras` and `totals` the rows that are not data, and
-   `layout` cuts the table out. Files that name and type their own columns skip steps 2 and 3,
-   through `typed_files`.
-4. `inference` offers each `column` to `dates`, `numbers` (with `numerals`, `units` and `scales`),
-   `clocks` and `labels`. One that reads two ways, such as 1.234 or 01/02/2024, waits for the rest.
+1. `formats` turns its bytes into a `grid.Grid` of text cells.
+2. `layout` cuts the table out of the grid, as a `grid.Body`: named columns, and only rows of data.
+3. `values` gives each column its type.
 
-`batches` runs those steps on the `pieces` of a long file. `writing`, with `encoders`, is the way
-back. `options`, `limits` and `text` import no polars, and the names here load on first use, so
-that the command line starts quickly.
+`large_text` is a faster way through the first two steps, and `batches` runs all three on one piece
+of a long file at a time. `options`, `limits` and `text` import no polars, and the names here load
+on first use, so that the command line starts quickly.
 """
 
 from importlib import import_module
@@ -24,7 +19,7 @@ if TYPE_CHECKING:
     from nearwise.tables.options import ReadOptions
     from nearwise.tables.reading import Reading, read, read_table
     from nearwise.tables.text import unused_name
-    from nearwise.tables.writing import (
+    from nearwise.tables.writing.output import (
         check_destination,
         typed_cells,
         write_table,
@@ -49,7 +44,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("options", "text", "reading", "writing", "batches"):
+        for home in ("options", "text", "reading", "writing.output", "batches"):
             if found := getattr(import_module(f"{__name__}.{home}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

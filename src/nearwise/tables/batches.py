@@ -9,16 +9,23 @@ from pathlib import Path
 import polars as pl
 
 from nearwise.errors import InputError, listed
+from nearwise.tables.formats.sources import (
+    Readable,
+    Source,
+    damage_reported,
+    format_of,
+    opened,
+    whole,
+)
+from nearwise.tables.formats.streams import BLOCK, Stream, cuttable, pieces
+from nearwise.tables.formats.typed_files import typed_body
 from nearwise.tables.grid import Body
-from nearwise.tables.inference import Expected
-from nearwise.tables.layout import NoRows
+from nearwise.tables.layout.body import NoRows
 from nearwise.tables.limits import check_shape
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.pieces import BLOCK, Stream, cuttable, pieces
 from nearwise.tables.reading import Needed, Reading, find_table, with_types
-from nearwise.tables.sources import Readable, Source, damage_reported, format_of, opened, whole
 from nearwise.tables.text import option, printable, quoted
-from nearwise.tables.typed_files import typed_body
+from nearwise.tables.values.inference import Expected
 
 BATCH_BYTES, BATCH_CELLS = 8 << 20, 1_000_000
 _LOCALE = {"decimal": "decimal", "order": "date_order"}  # Entries of a format, and their options

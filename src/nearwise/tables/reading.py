@@ -7,16 +7,16 @@ from typing import Any
 import polars as pl
 
 from nearwise.errors import InputError, notify
-from nearwise.tables.column import Format
-from nearwise.tables.delimited import split_text
+from nearwise.tables.formats.delimited import split_text
+from nearwise.tables.formats.sources import Readable, Source, fetch
 from nearwise.tables.grid import Body
-from nearwise.tables.header import find_top
-from nearwise.tables.inference import Expected, type_columns
-from nearwise.tables.layout import NoRows, find_body
+from nearwise.tables.large_text import quick_body
+from nearwise.tables.layout.body import NoRows, find_body
+from nearwise.tables.layout.header import find_top
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.shortcut import quick_body
-from nearwise.tables.sources import Readable, Source, fetch
 from nearwise.tables.text import option
+from nearwise.tables.values.column import Format
+from nearwise.tables.values.inference import Expected, type_columns
 
 Needed = Collection[str] | Callable[[str], bool] | None
 
@@ -112,11 +112,11 @@ def find_table(file: Source, options: ReadOptions, expected: Expected) -> Body:
             return body
         grid = split_text(file, options)
     elif file.format == "workbook":
-        from nearwise.tables.workbooks import read_sheet
+        from nearwise.tables.formats.workbooks import read_sheet
 
         grid = read_sheet(file, options)
     else:
-        from nearwise.tables.typed_files import read_typed
+        from nearwise.tables.formats.typed_files import read_typed
 
         return read_typed(file, options)
     top = find_top(grid, options, expected)

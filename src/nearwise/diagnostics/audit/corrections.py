@@ -13,9 +13,9 @@ from nearwise.diagnostics.wording import worded
 from nearwise.errors import InputError, listed
 from nearwise.tables import Reading, ReadOptions
 from nearwise.tables.grid import Body, Grid
-from nearwise.tables.inference import kind_of, type_columns
-from nearwise.tables.labels import as_text
 from nearwise.tables.text import counted, quoted
+from nearwise.tables.values.inference import kind_of, type_columns
+from nearwise.tables.values.labels import as_text
 
 _MOST_SHARES = 12  # a target with more whole values than this is not taken for classes
 

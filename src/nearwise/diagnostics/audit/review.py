@@ -16,9 +16,9 @@ from nearwise.diagnostics.audit.result import Audit, Columns
 from nearwise.errors import InputError, listed, unknown_name
 from nearwise.space.frame import result_table
 from nearwise.tables import Reading, ReadOptions, read, unused_name
-from nearwise.tables.labels import as_text
-from nearwise.tables.layout import NoRows
+from nearwise.tables.layout.body import NoRows
 from nearwise.tables.text import quoted
+from nearwise.tables.values.labels import as_text
 
 ACTIONS = ("correct", "accept", "blank", "drop", "checked")
 _DECIDING = ("row", "column", "suggested", "action", "new_value", "key")

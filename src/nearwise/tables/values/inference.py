@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import polars as pl
 
 from nearwise.errors import InputError, listed, unknown_name
-from nearwise.tables.clocks import to_times
-from nearwise.tables.column import Column, Context, Format, Undecided
-from nearwise.tables.dates import to_dates
 from nearwise.tables.grid import Body
-from nearwise.tables.labels import as_text, to_labels, to_truths
 from nearwise.tables.limits import MAX_CELL_BYTES, long_cell
-from nearwise.tables.numbers import to_numbers
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.scales import on_fitted_scale, typical_size
 from nearwise.tables.text import option
+from nearwise.tables.values.column import Column, Context, Format, Undecided
+from nearwise.tables.values.dates import to_dates
+from nearwise.tables.values.decimal_marks import on_fitted_scale, typical_size
+from nearwise.tables.values.labels import as_text, to_labels, to_truths
+from nearwise.tables.values.numbers import to_numbers
+from nearwise.tables.values.times import to_times
 
 Outcome = pl.Series | InputError | None  # None if the column must wait for the others
 Expected = Mapping[str, Mapping[str, str | None]]

@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from nearwise.tables.column import FEW_LEVELS, Column, share
-from nearwise.tables.missing import MISSING_LABELS
 from nearwise.tables.text import option, quoted
+from nearwise.tables.values.column import FEW_LEVELS, Column, share
+from nearwise.tables.values.missing import MISSING_LABELS
 
 # How spreadsheets in several languages write a truth value, and what else may stand for one.
 _TRUTHS = {

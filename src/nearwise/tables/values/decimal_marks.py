@@ -4,9 +4,9 @@ import math
 
 import polars as pl
 
-from nearwise.tables.column import Column, Undecided
-from nearwise.tables.numerals import parse
 from nearwise.tables.text import option, quoted
+from nearwise.tables.values.column import Column, Undecided
+from nearwise.tables.values.numerals import parse
 
 
 def typical_size(numbers: pl.Series) -> float:

@@ -14,9 +14,9 @@ from polars.io.plugins import register_io_source
 
 from nearwise.errors import InputError
 from nearwise.files import PathLike, replacing
-from nearwise.tables.encoders import check_sheet_size, csv_header, csv_rows, workbook
 from nearwise.tables.reading import Reading
 from nearwise.tables.text import printable
+from nearwise.tables.writing.xlsx import check_sheet_size, csv_header, csv_rows, workbook
 
 _SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 _BLOCK_ROWS = 100_000

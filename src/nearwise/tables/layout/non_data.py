@@ -9,9 +9,15 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from nearwise.tables.grid import Body, blank, texts
-from nearwise.tables.header import filled, is_value, is_word, value_columns
+from nearwise.tables.layout.header import filled, is_value, is_word, value_columns
+from nearwise.tables.layout.totals import (
+    Usual,
+    is_total,
+    leads_with_total,
+    names_summary,
+    subtotals,
+)
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.totals import Usual, is_total, leads_with_total, names_summary, subtotals
 
 _CREDIT = re.compile(r"(?i)(?:(?:data )?sources?|notes?|quelle|fuente|fonte)\s*:")
 _NOTE = re.compile(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from nearwise.tables.grid import texts
-from nearwise.tables.header import filled, is_value, is_word
-from nearwise.tables.numerals import loose_numbers
+from nearwise.tables.layout.header import filled, is_value, is_word
+from nearwise.tables.values.numerals import loose_numbers
 
 _SUMS = r"(?:grand |sub-?|overall )?tota(?:ls?|le|al|ux)|sum|summe|somme|suma|(?:ins)?gesamt\w*"
 _MEANS = "average|avg|mean|mittelwert|moyenne"

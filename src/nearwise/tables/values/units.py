@@ -5,9 +5,9 @@ import re
 import polars as pl
 
 from nearwise.errors import InputError
-from nearwise.tables.column import FEW_LEVELS, Column
-from nearwise.tables.numerals import CURRENCY, EITHER
 from nearwise.tables.text import option, quoted
+from nearwise.tables.values.column import FEW_LEVELS, Column
+from nearwise.tables.values.numerals import CURRENCY, EITHER
 
 _DIGITS = r"[-+]?[0-9]+(?:[\s'\u2019][0-9]{3})*(?:[0-9.,]*[0-9])?"
 # Text around a number, as in 12 kg, Rs. 500 or $12k.

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from nearwise.tables.column import FEW_LEVELS, Column, share
+from nearwise.tables.values.column import FEW_LEVELS, Column, share
 
 _CLOCK = (
     r"(?:(?<days>[0-9]{1,5}) days?,? )?"

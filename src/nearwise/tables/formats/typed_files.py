@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from nearwise.errors import InputError
-from nearwise.tables.delimited import decode
+from nearwise.tables.formats.delimited import decode
+from nearwise.tables.formats.sources import Source, damage_reported
 from nearwise.tables.grid import Body, Grid
-from nearwise.tables.header import distinct_names
-from nearwise.tables.labels import as_text
+from nearwise.tables.layout.header import distinct_names
 from nearwise.tables.limits import check_shape
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.sources import Source, damage_reported
 from nearwise.tables.text import quoted
+from nearwise.tables.values.labels import as_text
 
 _STATS_READERS = {
     "SAS": "read_sas7bdat",

@@ -10,8 +10,8 @@ from typing import IO
 from bs4.dammit import EncodingDetector
 
 from nearwise.errors import InputError
+from nearwise.tables.formats.sources import GZIP, unpack
 from nearwise.tables.limits import MAX_CELL_BYTES, check_unpacked
-from nearwise.tables.sources import GZIP, unpack
 
 BLOCK = 1 << 20
 

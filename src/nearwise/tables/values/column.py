@@ -8,9 +8,9 @@ import polars as pl
 
 from nearwise.errors import InputError
 from nearwise.tables.grid import Body
-from nearwise.tables.missing import MISSING_NUMBERS
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.text import option, quoted
+from nearwise.tables.values.missing import MISSING_NUMBERS
 
 Format = dict[str, str | None]
 FEW_LEVELS = 12  # So few distinct values may well be labels, however they look.

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from nearwise.errors import InputError
-from nearwise.tables.extras import Extras, extra_rows
+from nearwise.tables.formats.separators import GAP
 from nearwise.tables.grid import Body, Grid, blank
-from nearwise.tables.header import Top, distinct_names
+from nearwise.tables.layout.header import Top, distinct_names
+from nearwise.tables.layout.non_data import Extras, extra_rows
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.separators import GAP
 from nearwise.tables.text import counted, option, quoted
 
 

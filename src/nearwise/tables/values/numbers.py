@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from nearwise.tables.column import FEW_LEVELS, Column, share
-from nearwise.tables.numerals import EITHER, NUMBER, POINT_MAY_GROUP, cast, parse
-from nearwise.tables.scales import is_fraction, settle_mark
 from nearwise.tables.text import option, quoted
-from nearwise.tables.units import (
+from nearwise.tables.values.column import FEW_LEVELS, Column, share
+from nearwise.tables.values.decimal_marks import is_fraction, settle_mark
+from nearwise.tables.values.numerals import EITHER, NUMBER, POINT_MAY_GROUP, cast, parse
+from nearwise.tables.values.units import (
     check_multiples,
     check_signs,
     find_unit,

@@ -7,9 +7,9 @@ from typing import Any
 import polars as pl
 
 from nearwise.errors import InputError
-from nearwise.tables.labels import as_text
-from nearwise.tables.numerals import EITHER
 from nearwise.tables.text import quoted
+from nearwise.tables.values.labels import as_text
+from nearwise.tables.values.numerals import EITHER
 
 _FORMULA = r"^[\s\x00-\x1f]*[-=+@\uff1d\uff0b\uff0d\uff20]|^[\t\r]"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767

@@ -12,9 +12,9 @@ import polars as pl
 
 from nearwise.errors import listed
 from nearwise.tables.grid import BLANK, Grid, texts
-from nearwise.tables.missing import MISSING_NUMBERS
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.text import option
+from nearwise.tables.values.missing import MISSING_NUMBERS
 
 _VALUE = re.compile(
     r"[^\w<>#]*(?:[A-Z]{1,2}\$ ?)?\d[\d\s.,:/'\u2019+-]*+(?:[eET][-+]?\d[\d:.+-]*+Z?)?(?:[AP]M)?\W*"

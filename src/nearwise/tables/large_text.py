@@ -12,16 +12,16 @@ from functools import cache, partial
 import polars as pl
 
 from nearwise.errors import InputError
-from nearwise.tables.delimited import split_text
+from nearwise.tables.formats.delimited import split_text
+from nearwise.tables.formats.sources import Source
 from nearwise.tables.grid import Body
-from nearwise.tables.header import find_top
-from nearwise.tables.inference import Expected
-from nearwise.tables.layout import find_body
+from nearwise.tables.layout.body import find_body
+from nearwise.tables.layout.header import find_top
 from nearwise.tables.limits import check_shape
-from nearwise.tables.missing import MISSING_LABELS
-from nearwise.tables.numerals import POINT_MAY_GROUP, cast
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.sources import Source
+from nearwise.tables.values.inference import Expected
+from nearwise.tables.values.missing import MISSING_LABELS
+from nearwise.tables.values.numerals import POINT_MAY_GROUP, cast
 
 HEAD_BYTES, HEAD_LINES = 1 << 16, 50
 

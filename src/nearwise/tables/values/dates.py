@@ -5,9 +5,9 @@ from datetime import date, datetime
 
 import polars as pl
 
-from nearwise.tables.clocks import microseconds
-from nearwise.tables.column import Column, Undecided, share
 from nearwise.tables.text import option
+from nearwise.tables.values.column import Column, Undecided, share
+from nearwise.tables.values.times import microseconds
 
 # English, German, French, Spanish, Portuguese, Italian and Dutch. A name may be cut short.
 _MONTH_NAMES = (
