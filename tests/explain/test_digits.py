@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import nearwise as nw
-from nearwise.diagnostics.wording import percent
+from nearwise.wording import percent
 
 
 @pytest.fixture(scope="module")
@@ -28,3 +28,16 @@ def test_a_position_past_the_explained_rows_is_refused(why):
     assert why.sentences(-1) == why.sentences(0)
     with pytest.raises(nw.InputError, match="position"):
         why.sentences(1)
+
+
+def test_years_prices_and_ids_read_as_they_were_typed():
+    sales = pl.DataFrame(
+        {
+            "deed": np.arange(20) + 1_234_567.0,
+            "year": np.arange(2000, 2020),
+            "price": np.arange(20) * 10_000 + 123_456.75,
+        }
+    )
+    why = nw.KNNRegressor(2, id="deed").fit(sales, "price").explain(pl.DataFrame({"year": [2000]}))
+    assert "row 0 (ID 1234567) has 123,456.75" in repr(why)
+    assert "<td>1234567</td>" in why._repr_html_() and "<td>2001</td>" in why._repr_html_()

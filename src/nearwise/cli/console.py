@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from nearwise.errors import Notice, at_command_line
 from nearwise.tables.text import printable
+from nearwise.wording import number
 
 _QUIET_SECONDS = 0.5  # shorter work gets no progress bar
 Batch = TypeVar("Batch", bound=tuple[Any, ...])
@@ -51,7 +52,7 @@ def say_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Non
 
     rows = list(rows)
     to_left = [all(isinstance(row[i], str) for row in rows) for i in range(len(header))]
-    cells = [[printable(shown(cell)) for cell in row] for row in (header, *rows)]
+    cells = [[_cell(cell) for cell in row] for row in (header, *rows)]
     widths = [max(cell_len(row[i]) for row in cells) for i in range(len(header))]
     for row in cells:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
@@ -61,18 +62,10 @@ def say_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Non
         print(("  " + "  ".join(padded)).rstrip())
 
 
-def shown(value: Any) -> str:
-    """A value for reading: about four significant digits, and never fewer than the whole part."""
+def _cell(value: Any) -> str:
     value = value.item() if hasattr(value, "item") else value
-    if value is None or value != value:
-        return "-"
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value)
-    if isinstance(value, int) or 1000 <= abs(value) < 1e15:
-        return f"{value:,.0f}"
-    if 0.001 <= abs(value) < 1 or abs(value) < 1e-14:
-        return f"{value:z.4f}"
-    return f"{value:#.4g}".rstrip(".")
+    is_number = value is None or type(value) in (int, float)
+    return number(value) if is_number else printable(value)
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from nearwise.cli import console
 from nearwise.cli.options import Data, Flag, ReadingOptions
 from nearwise.errors import InputError, notify
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import counted
+from nearwise.wording import counted
 
 if TYPE_CHECKING:
     import polars as pl

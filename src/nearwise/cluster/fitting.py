@@ -33,7 +33,7 @@ from nearwise.selection.splitting import TRIAL_FOLDS, folds, split
 from nearwise.space.hashing import hash_rows
 from nearwise.space.scaled import MOST_LEVELS
 from nearwise.space.table import Field, Table, stack
-from nearwise.tables.text import counted
+from nearwise.wording import counted
 
 
 def refuse_unsupported(settings: Settings, layout: Layout, validation: Any) -> None:

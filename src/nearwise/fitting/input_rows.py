@@ -13,7 +13,7 @@ from nearwise.model.settings import Settings
 from nearwise.space.conforming import conform_column
 from nearwise.space.frame import Frame
 from nearwise.space.table import Column, Field, Table
-from nearwise.tables.text import counted
+from nearwise.wording import counted
 
 
 class InputRows:

@@ -6,9 +6,9 @@ from nearwise.model.splits import TEST
 from nearwise.report.blocks import Bar, Bars, Finding, Table
 from nearwise.report.numbers.by_k import loss_score
 from nearwise.report.numbers.subject import Subject
-from nearwise.report.wording import number, percent, score_text, title
+from nearwise.report.wording import score_text, title
 from nearwise.scoring.metrics import PRICING_SCORES
-from nearwise.tables.text import counted
+from nearwise.wording import counted, number, percent
 
 MODELS = {
     "model": "This model",
@@ -29,7 +29,7 @@ def verdict(subject: Subject) -> str:
     names = {"textbook": "the textbook model", "current": "the current model"}
     rivals = {"baseline": baseline_in_words(subject)} | {n: names[n] for n in names if n in scores}
     if subject.response.classes:
-        right = {model: percent(1 - s["misclassification"]) for model, s in scores.items()}
+        right = {model: percent(1 - s["misclassification"], 1) for model, s in scores.items()}
         others = " and ".join(f"{right[model]} for {words}" for model, words in rivals.items())
         return f"The model is right for {right['model']} of rows, against {others}."
     score = loss_score(subject.fit)
@@ -61,7 +61,7 @@ def _against(ours: float, theirs: float) -> str:
     if not theirs:
         return "more than with"
     change = abs(ours / theirs - 1)
-    size = percent(change, int(not 0.1 < change < 0.99))
+    size = percent(change)
     return f"{size} {'less' if ours < theirs else 'more'} than with"
 
 

@@ -1,10 +1,10 @@
-"""Scores' names and numbers, written for a reader who knows no statistics."""
+"""Scores and names, written for a reader who knows no statistics."""
 
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from nearwise.model.fit import Fit
+from nearwise.wording import number, percent
 
 
 class Title(NamedTuple):
@@ -50,32 +50,6 @@ def title(score: str, fit: Fit) -> Title:
         return Title(name, "The error that the model was asked to make small.")
     plain = score.replace("_", " ").capitalize()
     return _TITLES.get(score, Title(plain, "An error that suits counts and skewed amounts."))
-
-
-def number(value: Any, digits: int = 4) -> str:
-    """A number to so many significant digits, and never fewer than its whole part.
-
-    >>> number(12345.6), number(0.5), number(-0.012345, 3), number(7), number(float("nan"))
-    ('12,346', '0.5000', '−0.0123', '7', '–')
-    """
-    if value is None or not math.isfinite(value):
-        return "–"
-    if hasattr(value, "__index__") or value == 0 or 10 ** (digits - 1) <= abs(value) < 1e15:
-        return f"{value + 0:,.0f}".replace("-", "−")
-    return f"{value:#.{digits}g}".rstrip(".").replace("-", "−")
-
-
-def percent(share: float, decimals: int = 1) -> str:
-    """A share, with more decimals where it would otherwise read as none.
-
-    >>> percent(0.256), percent(0.256, 0), percent(0.00012)
-    ('25.6%', '26%', '0.012%')
-    """
-    if not math.isfinite(share):
-        return "–"
-    if 1e-6 <= abs(share) < 0.01 / 10**decimals:
-        return f"{100 * share:.2g}%".replace("-", "−")
-    return f"{round(share, decimals + 2) + 0:,.{decimals}%}".replace("-", "−")
 
 
 def score_text(score: str, value: float | None, digits: int = 4) -> str:

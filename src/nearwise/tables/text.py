@@ -40,11 +40,6 @@ def option(name: str, value: object = None) -> str:
     return errors.option(name, text).replace(" ", "=" if text.startswith("-") else " ", 1)
 
 
-def counted(number: int, noun: str) -> str:
-    """'1 row', '2,000 rows'."""
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def unused_name(name: str, taken: Container[str]) -> str:
     """`name`, numbered if it is taken.
 

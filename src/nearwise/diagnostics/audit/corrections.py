@@ -9,13 +9,13 @@ from typing import NamedTuple
 import polars as pl
 
 from nearwise.diagnostics.audit.review import Decision, Review, read_review
-from nearwise.diagnostics.wording import worded
 from nearwise.errors import InputError, listed
 from nearwise.tables import Reading, ReadOptions
 from nearwise.tables.grid import Body, Grid
-from nearwise.tables.text import counted, quoted
+from nearwise.tables.text import quoted
 from nearwise.tables.values.inference import kind_of, type_columns
 from nearwise.tables.values.labels import as_text
+from nearwise.wording import amount, counted
 
 _MOST_SHARES = 12  # a target with more whole values than this is not taken for classes
 
@@ -119,10 +119,10 @@ def _moves(before: pl.Series, after: pl.Series) -> Iterator[str]:
             float(side.cast(pl.Float64).drop_nulls().to_numpy().mean()) for side in (before, after)
         )
         if old == new:
-            yield f"The mean of {name} stays at {worded(old)}."
+            yield f"The mean of {name} stays at {amount(old)}."
         else:
             change = f" ({(new - old) / abs(old):+.2%})" if old else ""
-            start, end = (worded(mean, 10 * abs(new - old)) for mean in (old, new))
+            start, end = (amount(mean, 10 * abs(new - old)) for mean in (old, new))
             yield f"The mean of {name} moved from {start} to {end}{change}."
         if not before.dtype.is_integer() or not 2 < before.n_unique() <= _MOST_SHARES:
             return

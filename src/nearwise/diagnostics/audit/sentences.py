@@ -8,12 +8,12 @@ import numpy as np
 
 from nearwise.diagnostics.audit.columns import CONCENTRATED, ColumnFindings
 from nearwise.diagnostics.audit.rows import RowFindings
-from nearwise.diagnostics.wording import percent, worded
 from nearwise.errors import listed, option
 from nearwise.model.fit import Fit
 from nearwise.rules.robust import ROBUST
 from nearwise.space.table import Field, label_of
-from nearwise.tables.text import counted, quoted
+from nearwise.tables.text import quoted
+from nearwise.wording import amount, as_given, counted, percent
 
 QUESTIONS = (
     "Are the neighbours comparable?",
@@ -53,8 +53,8 @@ class Wording:
             return f"{quoted(response.name)} is {given}, but similar rows are mostly {expected}."
         side, gap = "high" if given > expected else "low", abs(given - expected)
         return (
-            f"{quoted(response.name)} is {worded(given, gap)}, unusually {side}: "
-            f"similar rows have about {worded(expected, gap)}."
+            f"{quoted(response.name)} is {as_given(given, gap)}, unusually {side}: "
+            f"similar rows have about {amount(expected, gap)}."
         )
 
     def isolation_reason(self, row: int) -> str:
@@ -163,7 +163,7 @@ class Wording:
             f"{_times(influences[top] / average)} as far as the average row does"
         )
         if not response.classes:
-            text += f", by {worded(influences[top])} of {quoted(response.name)}"
+            text += f", by {amount(influences[top])} of {quoted(response.name)}"
             text += " per unit of exposure" * (self.fit.cases.exposures is not None) + " in all"
         yield text + "."
         flagged = self.rows.checks.flags
@@ -220,7 +220,7 @@ class Wording:
         if label is None:
             name = quoted(self.fit.cases.response.name)
             name += " per unit of exposure" * (self.fit.cases.exposures is not None)
-            inside, outside = (worded(level, abs(levels[0] - levels[1])) for level in levels)
+            inside, outside = (amount(level, abs(levels[0] - levels[1])) for level in levels)
             return f"{where}, {name} averages {inside}, against {outside} elsewhere."
         inside, outside = map(percent, levels)
         return f"{where}, {inside} are {self._label(label)}, against {outside} elsewhere."
@@ -239,7 +239,7 @@ def _times(factor: float) -> str:
 
 def _cell(field: Field, value: float, gap: float) -> str:
     restored = field.restore(np.array([value]))[0]
-    return quoted(restored) if isinstance(restored, str) else worded(restored, gap)
+    return quoted(restored) if isinstance(restored, str) else as_given(restored, gap)
 
 
 def _highest(scores: np.ndarray, flags: np.ndarray) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 
 from nearwise.diagnostics.explain.routes import Columns
 from nearwise.diagnostics.explain.sentences import Case, outcome_text, sentences, value_text
-from nearwise.diagnostics.wording import percent, worded
+from nearwise.space.table import label_of
+from nearwise.wording import amount, percent
 
 _COLUMNS_SHOWN = 6
 
@@ -30,7 +31,9 @@ def neighbor_grid(case: Case, found: Columns) -> tuple[list[str], list[list[str]
     asked = [str(case.unseen.get(f.name, text)) for f, text in zip(fields, asked, strict=True)]
     lines = [["this", *[""] * (len(header) - 1), *(asked[f] for f in shown)]]
     for line, row in enumerate(found["row"]):
-        cells = [worded(found[name][line]) for name in (*ids, "distance")]
+        cells = [label_of(found["id"][line] if row is not None else "") for _ in ids] + [
+            amount(found["distance"][line])
+        ]
         cells += [percent(found["weight"][line])]
         cells += [outcome_text(case, found[name][line]) for name in ("outcome", *extras)]
         cells += [value_text(case, f, found[names[f]][line]) for f in shown]

@@ -10,14 +10,14 @@ from nearwise.diagnostics.explain.influence import FAR_MOVE, usual_spread
 from nearwise.diagnostics.explain.routes import Columns
 from nearwise.diagnostics.explain.trend import trend_correction
 from nearwise.diagnostics.explain.votes import once
-from nearwise.diagnostics.wording import percent, worded
 from nearwise.fitting.describing import rule_in_words
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.rules.robust import ROBUST
 from nearwise.space.scaling import robust_spread
 from nearwise.space.table import label_of
-from nearwise.tables.text import counted, printable, quoted
+from nearwise.tables.text import printable, quoted
+from nearwise.wording import amount, as_given, counted, percent
 
 _NAMED = 3  # rows or columns in a sentence
 _SAMPLE = 1_000  # rows that show how many digits a column needs
@@ -50,13 +50,13 @@ def sentences(case: Case) -> list[str]:
 def outcome_text(case: Case, value: Any) -> str:
     """A class, or an amount with the digits that tell it from the others."""
     if case.fit.cases.response.classes:
-        return worded(value)
-    return worded(value, once(case.fit, usual_spread))
+        return as_given(value)
+    return as_given(value, once(case.fit, usual_spread))
 
 
 def value_text(case: Case, position: int, value: Any) -> str:
     """A value of the predictor at this position, in the same way."""
-    return worded(value, once(case.fit, _spreads)[position])
+    return as_given(value, once(case.fit, _spreads)[position])
 
 
 def _spreads(fit: Fit) -> list[float]:
@@ -69,8 +69,14 @@ def _outcome(case: Case, value: Any) -> str:
     return quoted(label_of(value)) if case.fit.cases.response.classes else outcome_text(case, value)
 
 
+def _estimate(case: Case, value: Any) -> str:
+    if case.fit.cases.response.classes:
+        return quoted(label_of(value))
+    return amount(value, once(case.fit, usual_spread))
+
+
 def _row(row: int, name: Any) -> str:
-    return f"row {row}" + ("" if name is None else f" (ID {worded(name)})")
+    return f"row {row}" + ("" if name is None else f" (ID {label_of(name)})")
 
 
 def _neighbour(case: Case, line: int) -> str:
@@ -83,7 +89,7 @@ def _neighbour(case: Case, line: int) -> str:
 def _headline(case: Case) -> str:
     checks, name = case.checks, case.fit.cases.response.name
     text = f"Row {checks['query']}: {quoted(name)} is predicted to be "
-    text += _outcome(case, checks["prediction"])
+    text += _estimate(case, checks["prediction"])
     if "probability" in checks:
         text += f", with probability {percent(checks['probability'])}"
     return text + "."
@@ -113,8 +119,8 @@ def _method(case: Case) -> Iterator[str]:
     elif checks["correction"] and "claims" not in checks:
         verb = "adds" if checks["correction"] > 0 else "takes off"
         yield (
-            f"The neighbours alone give {_outcome(case, checks['neighborhood'])}; the model's "
-            f"correction {verb} {worded(abs(checks['correction']))}."
+            f"The neighbours alone give {_estimate(case, checks['neighborhood'])}; the model's "
+            f"correction {verb} {amount(abs(checks['correction']))}."
         )
 
 
@@ -128,17 +134,17 @@ def _evidence(case: Case) -> Iterator[str]:
     capped = "" if fit.settings.cap is None else ", after the cap"
     yield (
         f"As weighted, the neighbours' {quoted(fit.cases.response.name)} totals "
-        f"{worded(checks['claims'])}"
-        f"{capped} on {worded(checks['exposure'])} of {size}: {'an' if is_offset else 'a'} {rate} "
-        f"of {worded(checks['rate'])}, with a standard error of {worded(checks['standard_error'])}."
+        f"{amount(checks['claims'])}"
+        f"{capped} on {amount(checks['exposure'])} of {size}: {'an' if is_offset else 'a'} {rate} "
+        f"of {amount(checks['rate'])}, with a standard error of {amount(checks['standard_error'])}."
         f" Their credibility is {percent(checks['credibility'])}, and the overall {rate} is "
-        f"{worded(fit.model.electorate.prior[0])}."
+        f"{amount(fit.model.electorate.prior[0])}."
     )
     if exposure:
         yield (
             f"{'With its trend, the' if trend_correction(fit) else 'The'} model settles on "
-            f"{worded(checks['prediction'] / exposure)}, times this row's "
-            f"{worded(exposure)}."
+            f"{amount(checks['prediction'] / exposure)}, times this row's "
+            f"{amount(exposure)}."
         )
     else:
         yield f"This row's {size} is 0."
@@ -207,7 +213,7 @@ def _damped(case: Case) -> Iterator[str]:
         return
     yield (
         f"The {_outcome(case, found['outcome'][line])} of {_neighbour(case, line)} stands apart, "
-        f"but is damped {by}: the plain mean would be {_outcome(case, mean)}."
+        f"but is damped {by}: the plain mean would be {_estimate(case, mean)}."
     )
 
 
@@ -230,8 +236,8 @@ def _distance(case: Case) -> Iterator[str]:
             reason = "is {}, outside the training range of {} to {}".format(*texts)
         reasons.append(f"{quoted(field.name)} {reason}")
     which = ("", "second ", "third ", "fourth ", "fifth ")[rank_of(case.fit) - 1]
-    reach = f"the {which}nearest row is {worded(checks['distance'])} away, where up to "
-    reach += f"{worded(checks['distance_limit'])} is usual"
+    reach = f"the {which}nearest row is {amount(checks['distance'])} away, where up to "
+    reach += f"{amount(checks['distance_limit'])} is usual"
     if checks["distant"]:
         reasons.append(reach)
     if reasons:
@@ -243,9 +249,9 @@ def _distance(case: Case) -> Iterator[str]:
 def _influence(case: Case) -> Iterator[str]:
     checks, found = case.checks, case.neighbors
     row = _row(checks["influential_row"], checks.get("influential_id"))
-    without = _outcome(case, checks["prediction_without"])
+    without = _estimate(case, checks["prediction_without"])
     if "probability" in checks:
-        label = _outcome(case, checks["prediction"])
+        label = _estimate(case, checks["prediction"])
         without += f" ({percent(checks['probability_without'])} for {label})"
     if not checks["dominated"]:
         yield f"Influence: without its most influential neighbour, {row}, it would be {without}."
@@ -261,5 +267,5 @@ def _influence(case: Case) -> Iterator[str]:
 def _what_if(case: Case) -> Iterator[str]:
     rules: dict[str, list[str]] = {}  # by the prediction that they give
     for rule, value in zip(case.what_if["rule"][1:], case.what_if["prediction"][1:], strict=True):
-        rules.setdefault(_outcome(case, value), []).append(rule)
+        rules.setdefault(_estimate(case, value), []).append(rule)
     yield f"What if: {'; '.join(f'{y} under ' + ', '.join(names) for y, names in rules.items())}."

@@ -19,7 +19,7 @@ from nearwise.report.figures.canvas import (
 )
 from nearwise.report.figures.scales import share_axis
 from nearwise.report.numbers.classes import Calibration, Confusion, Ranking
-from nearwise.report.wording import number
+from nearwise.wording import number
 
 HARDEST = 3  # of many classes, how many are picked out in colour
 

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from nearwise.diagnostics.explain.sentences import Case, outcome_text
 from nearwise.report.figures.canvas import BLUE, GREY, INK, ORANGE, legend, short
 from nearwise.report.figures.scales import amount_axis
-from nearwise.report.wording import percent
+from nearwise.wording import percent
 
 _MOST_CLASSES = 10
 
@@ -45,7 +45,7 @@ def neighborhood(ax: Axes, case: Case) -> None:
         place = (distances[line], heights[line])
         to_left = distances[line] > distances.max() / 2
         ax.annotate(
-            f"{name}, {percent(weights[line], 0)} of the say",
+            f"{name}, {percent(weights[line])} of the say",
             place,
             (-12 if to_left else 12, 7),
             textcoords="offset points",
@@ -62,7 +62,7 @@ def _class_axis(
     labels, codes = np.unique(np.append(outcomes, prediction), return_inverse=True)
     shares = np.bincount(codes, np.append(weights, 0))
     order = np.argsort(-shares, kind="stable")
-    names = [f"{short(labels[code], 16)}, {percent(shares[code], 0)}" for code in order]
+    names = [f"{short(labels[code], 16)}, {percent(shares[code])}" for code in order]
     if len(names) > _MOST_CLASSES + 1:
         names[_MOST_CLASSES:] = ["Others"]
     ax.set_yticks(range(len(names)), names)

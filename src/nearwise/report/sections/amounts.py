@@ -11,8 +11,8 @@ from nearwise.report.numbers import amounts, lift
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import FEWEST_AVERAGED
 from nearwise.report.sections import Plan
-from nearwise.report.wording import number, percent
 from nearwise.scoring.experience import Rows
+from nearwise.wording import amount, number, percent
 
 _FAR_FROM_TOTAL = 0.1
 
@@ -41,9 +41,9 @@ def errors(subject: Subject, plan: Plan) -> Section:
 def pull_in_words(pull: amounts.Pull) -> str:
     if pull.actual[0] >= pull.actual[-1]:
         return "The outcomes are too few or too alike to compare the high ones with the low."
-    digits = 3 + max(0, int(np.log10(abs(pull.actual).max() / np.ptp(pull.actual))))
-    (low, high), (for_low, for_high) = ([number(v, digits) for v in side[[0, -1]]] for side in pull)
-    share = percent(1 / len(pull.actual), 0)
+    spread = np.ptp(pull.actual) / 10
+    (low, high), (for_low, for_high) = ([amount(v, spread) for v in side[[0, -1]]] for side in pull)
+    share = percent(1 / len(pull.actual))
     return (
         "Averaging neighbours pulls predictions toward the middle. "
         f"The highest {share} of outcomes average {high} and are predicted as {for_high}; "
@@ -69,7 +69,7 @@ def totals(subject: Subject, plan: Plan) -> Section | None:
     ratio = subject.scores["model"].get("actual_over_expected", 0)
     findings = []
     if ratio > 0:
-        total = f"The actual total is {percent(ratio)} of the predicted total."
+        total = f"The actual total is {percent(ratio, 1)} of the predicted total."
         blocks.insert(0, Text(total))
         findings += [Finding(total)] * (abs(ratio - 1) > _FAR_FROM_TOTAL)
     by_column = {f" by {name}": _sharable(r, plan) for name, r in experience.segments().items()}

@@ -10,7 +10,6 @@ from nearwise.diagnostics.audit.sentences import Wording
 from nearwise.diagnostics.explain.neighbors import neighbor_columns
 from nearwise.diagnostics.explain.page import neighbor_grid
 from nearwise.diagnostics.explain.sentences import Case, outcome_text
-from nearwise.diagnostics.wording import worded
 from nearwise.errors import at_command_line
 from nearwise.model.fitset import FitSet
 from nearwise.report.blocks import Finding, Fold, Heading, Points, Section, Table, Text
@@ -20,7 +19,7 @@ from nearwise.report.numbers.subject import Subject
 from nearwise.report.sections import Plan
 from nearwise.report.wording import named
 from nearwise.space.table import label_of
-from nearwise.tables.text import counted
+from nearwise.wording import amount, counted
 
 _FLAGGED, _INFLUENTIAL, _NEIGHBOURS = 10, 3, 8
 _OF_A_ROW = re.compile(r"Row \d+( \(ID .*\))?: (?!it moves)", re.DOTALL)
@@ -69,7 +68,7 @@ def section(subject: Subject, plan: Plan) -> Section:
     wording = _PageWording(found.fit, rows, found.columns, ids, 1, found.numbers, plan.rows)
 
     def influence(row: int) -> str:
-        return f"It moves other rows' predictions by {worded(rows.influences[row])} in all."
+        return f"It moves other rows' predictions by {amount(rows.influences[row])} in all."
 
     listings = [
         (rows.isolation.scores, rows.isolation.flags, wording.isolation_reason, _FLAGGED),

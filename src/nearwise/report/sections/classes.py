@@ -10,7 +10,8 @@ from nearwise.report.figures.canvas import COLOURS
 from nearwise.report.numbers import classes
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.sections import Plan
-from nearwise.report.wording import named, percent
+from nearwise.report.wording import named
+from nearwise.wording import percent
 
 _SMALL_MATRIX = 7
 
@@ -79,7 +80,7 @@ def _worst_mistake(confusion: classes.Confusion) -> str:
     if not mistakes.any():
         return "The matrix holds no mistake."
     actual, predicted = np.unravel_index(mistakes.argmax(), mistakes.shape)
-    share = percent(mistakes[actual, predicted] / totals[actual].sum())
+    share = percent(mistakes[actual, predicted] / totals[actual].sum(), 1)
     return (
         f"The most common mistake is to take “{labels[actual]}” for “{labels[predicted]}”, "
         f"which happens to {share} of that class."
@@ -93,5 +94,5 @@ def _missed(confusion: classes.Confusion) -> list[Finding]:
         return []
     names = named([confusion.labels[code] for code in missed])
     share = np.diag(totals)[missed].sum() / totals[missed].sum()
-    found = f"only {percent(share, 0)}" if share else "none"
+    found = f"only {percent(share)}" if share else "none"
     return [Finding(f"The model finds {found} of the rows that are {names}.")]

@@ -10,7 +10,8 @@ from nearwise.report.numbers.importance import Importance, importance
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import FEWEST_AVERAGED
 from nearwise.report.sections import Plan
-from nearwise.report.wording import named, number, percent, title
+from nearwise.report.wording import named, title
+from nearwise.wording import number, percent
 
 _BARS, _EFFECTS, _MOST_LINES = 12, 4, 500
 
@@ -67,5 +68,5 @@ def section(subject: Subject, plan: Plan) -> Section:
 
 
 def _rise(found: Importance, value: float, sign: str = "+") -> str:
-    text = percent(value, int(abs(value) < 0.1)) if found.relative else number(value, 3)
+    text = percent(value) if found.relative else number(value, 3)
     return sign + text if value > 0 else text

@@ -6,7 +6,7 @@ from nearwise.report.blocks import Finding, Link, Section, Table, Text
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.verdict import MODELS, main_scores
 from nearwise.report.wording import named, score_text, title
-from nearwise.tables.text import counted
+from nearwise.wording import counted
 
 MOST_LINES = 200
 

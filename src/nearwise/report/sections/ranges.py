@@ -7,7 +7,7 @@ from nearwise.report.figures import ranges as figures
 from nearwise.report.numbers.ranges import coverages
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.sections import Plan
-from nearwise.report.wording import number, percent
+from nearwise.wording import number, percent
 
 
 def section(subject: Subject, plan: Plan) -> Section | None:
@@ -20,8 +20,8 @@ def section(subject: Subject, plan: Plan) -> Section | None:
     else:
         ranges, sizes, measure = "intervals", "Average width", f"are {number(size, 3)} wide"
         opening = "Each prediction can come with an interval."
-    result = f"The {percent(level, 0)} {ranges} held the truth for {percent(covered)} of rows"
-    lines = [[percent(c.level, 0), percent(c.covered), number(c.size, 3)] for c in found]
+    result = f"The {percent(level)} {ranges} held the truth for {percent(covered, 1)} of rows"
+    lines = [[percent(c.level), percent(c.covered, 1), number(c.size, 3)] for c in found]
     blocks = [
         Text(f"{opening} {result}, and on average they {measure}."),
         Chart(

@@ -10,7 +10,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.settings import Settings
 from nearwise.report.blocks import Code, Fold, Heading, Points, Section, Table, Text
 from nearwise.space.table import label_of
-from nearwise.tables.text import counted
+from nearwise.wording import counted
 
 _OPEN_COLUMNS, _MOST_COLUMNS, _MOST_NOTES = 15, 2_000, 50
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

@@ -11,7 +11,8 @@ from nearwise.tables.grid import Body, Grid, blank
 from nearwise.tables.layout.header import Top, distinct_names
 from nearwise.tables.layout.non_data import Extras, extra_rows
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import counted, option, quoted
+from nearwise.tables.text import option, quoted
+from nearwise.wording import counted
 
 
 class NoRows(InputError):
