@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 from markdown_tables import print_table
 
 import nearwise as nw
-from nearwise.cluster.jury import Jury
+from nearwise.cluster.block_model import BlockModel
 from nearwise.cluster.shards import Block, Shard, merge
 
 K = 10
@@ -72,9 +72,9 @@ def speed_up():
         yield kind, f"{slow:.2f} s", f"{fast:.2f} s", f"{slow / fast:.2f}"
 
 
-def bytes_held(rows, charter):
+def bytes_held(rows, spec):
     tracemalloc.start()
-    shard = Shard(rows, 0, charter)
+    shard = Shard(rows, 0, spec)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     del shard
@@ -89,16 +89,16 @@ def costs(rows=1_000_000, queries=4096):
         data = table([0, 1], rows, width).persist()
         fit, estimator = timed(nw.KNNRegressor(K).fit, data, "y", clock=clock)
         model = estimator._partitioned.model
-        shards, charter = dask.compute(*model.shards), model.charter()
+        shards, spec = dask.compute(*model.shards), model.spec()
         block = Block(partition(2, queries, width).to_numpy()[:, :-1].copy(), [model.recipe.rule])
         search, parts = timed(
             lambda s, b: [each.search(b) for each in s], shards, block, clock=clock
         )
         merging, found = timed(merge, K, *parts, clock=clock)
-        summoned = [shard.summon(found) for shard in shards]
-        building, jury = timed(Jury, charter, found, summoned, clock=clock)
-        voting, _ = timed(jury.estimate, block.values, clock=clock)
-        size = bytes_held(shards[0].rows(), charter) / rows
+        fetched = [shard.rows_found(found) for shard in shards]
+        building, answering = timed(BlockModel, spec, found, fetched, clock=clock)
+        voting, _ = timed(answering.estimate, block.values, clock=clock)
+        size = bytes_held(shards[0].rows(), spec) / rows
         times = fit / 2 / rows, (search + merging) / 2 / queries, (building + voting) / queries
         yield width, f"{size:.0f} B", *(f"{1e6 * seconds:.3g} µs" for seconds in times)
 

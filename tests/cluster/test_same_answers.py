@@ -72,6 +72,12 @@ def test_a_table_that_was_never_at_risk_is_refused(claims, role):
         nw.KNNRegressor(3, features=FEATURES, **{role: "years"}).fit(table, "cost")
 
 
+def test_a_median_of_rates_is_refused_as_on_one_machine(claims):
+    model = nw.KNNRegressor(3, features=FEATURES, exposure="years", summary="median")
+    with pytest.raises(nw.InputError, match="would understate"):
+        model.fit(dd.from_pandas(claims(100).assign(years=0.5), 2), "cost")
+
+
 def test_the_rarest_levels_are_pooled_by_their_counts_in_all_rows(small_samples):
     random = np.random.default_rng(0)
     table = pd.DataFrame({"code": random.integers(0, 130, 3000), "y": random.normal(size=3000)})

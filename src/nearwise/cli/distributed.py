@@ -98,7 +98,6 @@ def fit(
         targets, settings, layout, validation, decision = interpret(
             source.frame, options, distance, machine
         )
-        settings.check()
         refuse_unsupported(settings, layout, validation)
         if len(targets) > 1:
             raise InputError("A model fitted on a cluster has one target. Fit each on its own.")

@@ -2,7 +2,7 @@
 
 A table too large for one machine becomes a `partitioned` model: an index on each of its `shards`,
 which stay on the workers. For a block of queries, the shards' neighbours are merged, and the rows
-that they name form a `jury`: a small ordinary model, which the ordinary rules and scores then use.
+that they name form a small ordinary `block_model`, which the ordinary rules and scores then use.
 
 `fitting` makes such a model, from the partitions that `reading` types and the `census` of them.
 `folder` saves and loads it. A model that fits on one machine is instead `replicated` on every

@@ -14,6 +14,7 @@ from nearwise.cluster.reading import Source, Survey, draw, join_cases, read_case
 from nearwise.cluster.shards import MASS, VOTE, Totals, pooled
 from nearwise.cluster.tasks import each, keep, results
 from nearwise.errors import InputError, notify, option
+from nearwise.fitting.checks import check_enough_rows, check_request
 from nearwise.fitting.layout import Layout
 from nearwise.fitting.notices import notify_about
 from nearwise.fitting.responses import Decision
@@ -37,7 +38,8 @@ from nearwise.wording import counted
 
 
 def refuse_unsupported(settings: Settings, layout: Layout, validation: Any) -> None:
-    """Stop at whatever needs all the rows in one place."""
+    """Stop at what one machine would refuse, and at whatever needs all the rows in one place."""
+    check_request(settings, layout)
     asked = {
         f"a {option('validation')} other than 'loo'": str(validation) != "loo",
         **{option(role): layout.roles.get(role) is not None for role in ("by", "group", "time")},
@@ -62,11 +64,7 @@ def fit_partitions(
     surveyed = survey(source, target, settings, layout, decision)
     parts, censuses = _read(source, surveyed)
     lengths = [census.rows for census in censuses]
-    if settings.n_neighbors != "auto" and settings.n_neighbors > sum(lengths):
-        raise InputError(
-            f"{option('n_neighbors', settings.n_neighbors)} is more than the {sum(lengths):,} "
-            "training rows. Choose at most that, or 'auto'."
-        )
+    check_enough_rows(settings, sum(lengths))
     size, seed = reading.SAMPLE_ROWS, settings.random_state
     sample = join_cases(draw(parts, lengths, size, seed, Cases.take)[1])
     settings = with_names(settings, surveyed.feature_weights, [sample.response])

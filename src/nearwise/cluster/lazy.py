@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 
-from nearwise.cluster.jury import Jury
+from nearwise.cluster.block_model import BlockModel
 from nearwise.cluster.partitioned import Partitioned
 from nearwise.cluster.replicated import for_workers
-from nearwise.cluster.shards import Block, Charter, Found
+from nearwise.cluster.shards import Block, Found, ShardSpec
 from nearwise.cluster.tasks import constant, each, task
 from nearwise.errors import InputError
 from nearwise.model.cases import Response
@@ -41,9 +41,9 @@ def _lazily(model: FitSet | Partitioned, data: Any, present: Any, *arguments: An
     meta = present(nothing, data._meta, responses, *arguments)
     worked_out = None
     if isinstance(model, Partitioned):
-        parts, charter = data.to_delayed(), constant(model.model.charter())
+        parts, spec = data.to_delayed(), constant(model.model.spec())
         queries = each(_read, parts, range(len(parts)), shared=[shipped])
-        estimates = [_across_shards(model, charter, asked) for asked in queries]
+        estimates = [_across_shards(model, spec, asked) for asked in queries]
         if data.known_divisions:
             shown = each(present, estimates, parts, shared=[responses, *arguments])
             return dd.from_delayed(shown, meta, data.divisions, verify_meta=False)
@@ -90,27 +90,27 @@ def _read(part: pd.DataFrame, number: int, fits: FitSet) -> Queries:
     return fits.queries(Frame(part, lambda row: f"partition {number}, row {row}"))
 
 
-def _across_shards(model: Partitioned, charter: Delayed, queries: Delayed) -> Delayed:
+def _across_shards(model: Partitioned, spec: Delayed, queries: Delayed) -> Delayed:
     """A partition's length is not known yet, but a larger k can cut it into more blocks."""
-    rule, verdicts = model.fit.recipe.rule, []
+    rule, blocks = model.fit.recipe.rule, []
     count = math.ceil(rule.k / _ENTRIES_PER_ROW)
     for number in range(count):
-        block = task(_block, queries, number, count, charter)
-        found, summoned = model.model.summon(block, rule.k)
-        verdicts.append(task(_verdict, charter, block, found, *summoned))
-    return task(_amounts, queries, *verdicts)
+        block = task(_block, queries, number, count, spec)
+        found, fetched = model.model.search_tasks(block, rule.k)
+        blocks.append(task(_estimate_block, spec, block, found, *fetched))
+    return task(_amounts, queries, *blocks)
 
 
-def _block(queries: Queries, number: int, count: int, charter: Charter) -> Block:
-    return Block(np.array_split(queries.values, count)[number], [charter.recipe.rule])
+def _block(queries: Queries, number: int, count: int, spec: ShardSpec) -> Block:
+    return Block(np.array_split(queries.values, count)[number], [spec.recipe.rule])
 
 
-def _verdict(charter: Charter, block: Block, found: Found, *summoned: Any) -> np.ndarray:
-    return Jury(charter, found, summoned).estimate(block.values)
+def _estimate_block(spec: ShardSpec, block: Block, found: Found, *fetched: Any) -> np.ndarray:
+    return BlockModel(spec, found, fetched).estimate(block.values)
 
 
-def _amounts(queries: Queries, *verdicts: np.ndarray) -> Estimates:
-    estimates = np.concatenate(verdicts)
+def _amounts(queries: Queries, *blocks: np.ndarray) -> Estimates:
+    estimates = np.concatenate(blocks)
     return [estimates if queries.exposures is None else estimates * queries.exposures]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from dask.delayed import Delayed
 from msgspec.structs import replace
 
-from nearwise.cluster.jury import Jury
-from nearwise.cluster.shards import Block, Charter, Shard, Totals, merge
+from nearwise.cluster.block_model import BlockModel
+from nearwise.cluster.shards import Block, Shard, ShardSpec, Totals, merge
 from nearwise.cluster.tasks import constant, each, keep, results, task
 from nearwise.errors import InputError
 from nearwise.model.file import on_machine
@@ -28,8 +28,8 @@ BLOCK_ENTRIES = 2**20  # neighbours that one shard returns at a time
 FAN_IN = 8
 
 
-class _JuryPoll(Poll):
-    jury: Jury
+class _BlockPoll(Poll):
+    model: BlockModel
 
 
 class ShardedModel(Model):
@@ -38,23 +38,23 @@ class ShardedModel(Model):
     def __init__(self, fit: Fit, totals: Totals, rows: Sequence[Delayed]) -> None:
         self.cases, self.recipe, self.settings = fit.cases, fit.recipe, fit.settings
         self.totals = totals
-        own = Model(fit.cases, fit.recipe, self.charter().settings).electorate
+        own = Model(fit.cases, fit.recipe, self.spec().settings).electorate
         self.electorate = own._replace(prior=np.array(totals.prior))
-        charter = self.charter(fit.settings.device)
-        self.shards = keep(each(Shard, rows, range(len(rows)), shared=[charter]))
+        spec = self.spec(fit.settings.device)
+        self.shards = keep(each(Shard, rows, range(len(rows)), shared=[spec]))
 
-    def charter(self, device: str = "cpu") -> Charter:
+    def spec(self, device: str = "cpu") -> ShardSpec:
         """Dask runs a task on every core, so each takes one thread unless told otherwise."""
         settings, cases = self.settings, self.cases
         settings = replace(settings, n_jobs=settings.n_jobs or 1, device=device)
-        return Charter(cases.table.fields, cases.response, self.recipe, settings, self.totals)
+        return ShardSpec(cases.table.fields, cases.response, self.recipe, settings, self.totals)
 
-    def summon(self, block: Delayed, k: int) -> tuple[Delayed, list[Delayed]]:
-        """Tasks for the last two arguments of the block's `Jury`."""
+    def search_tasks(self, block: Delayed, k: int) -> tuple[Delayed, list[Delayed]]:
+        """Tasks for the last two arguments of the block's `BlockModel`."""
         found = each(Shard.search, self.shards, shared=[block])
         while len(found) > 1:
             found = [task(merge, k, *found[i : i + FAN_IN]) for i in range(0, len(found), FAN_IN)]
-        return found[0], each(Shard.summon, self.shards, shared=found)
+        return found[0], each(Shard.rows_found, self.shards, shared=found)
 
     def map_polls(
         self,
@@ -75,8 +75,8 @@ class ShardedModel(Model):
         ]
 
     def estimates(self, rules: Sequence[Rule], poll: Poll) -> Iterator[np.ndarray]:
-        assert isinstance(poll, _JuryPoll)
-        return poll.jury.estimates(rules, poll)
+        assert isinstance(poll, _BlockPoll)
+        return poll.model.estimates(rules, poll)
 
     def _map_part(
         self,
@@ -91,16 +91,16 @@ class ShardedModel(Model):
             low=exclusion.low[part], high=exclusion.high[part]
         )
         block = Block(values[part], rules, barred and barred[1:])
-        found, summoned = self.summon(constant(block), max(rule.k for rule in rules))
-        merged, *rows = results([found, *summoned])
-        jury = Jury(self.charter(), merged, rows)
+        found, fetched = self.search_tasks(constant(block), max(rule.k for rule in rules))
+        merged, *rows = results([found, *fetched])
+        answering = BlockModel(self.spec(), merged, rows)
 
         def call(plain: Poll) -> Result:
-            poll = _JuryPoll(plain.voters._replace(queries=plain.queries + part.start), *plain[1:])
-            poll.jury = jury
+            poll = _BlockPoll(plain.voters._replace(queries=plain.queries + part.start), *plain[1:])
+            poll.model = answering
             return function(poll)
 
-        return jury.map_polls(call, block.values, rules, barred, detail)
+        return answering.map_polls(call, block.values, rules, barred, detail)
 
 
 class Partitioned:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from nearwise.cluster.tasks import each, keep, results
 from nearwise.errors import InputError
+from nearwise.fitting.checks import check_roles
 from nearwise.fitting.exposure import at_risk_only, choose_multipliers
 from nearwise.fitting.layout import Layout, read_predictors, read_roles
 from nearwise.fitting.responses import Decision, read_response
@@ -111,8 +112,7 @@ def survey(
     """Choose the columns on the sample, and collect levels and classes from all rows."""
     frame, sample = source.frame, source.sample.set_axis(source.frame.names, axis=1)
     named = {role: frame.resolve(name) for role, name in layout.roles.items() if name is not None}
-    if both := [role for role, name in named.items() if name == target]:
-        raise InputError(f"{target!r} cannot be both the target and the {both[0]} column.")
+    check_roles(named, [target])
     roles = {role: name for role, name in named.items() if role != "id"}
     if layout.drop_counters:
         frame = Frame(_with_counters_closed(source), frame.place)

@@ -29,7 +29,7 @@ class Totals(Struct, frozen=True):
     never_negative: bool
 
 
-class Charter(Struct, frozen=True):
+class ShardSpec(Struct, frozen=True):
     """All that the shards have in common."""
 
     fields: tuple[Field, ...]
@@ -86,9 +86,9 @@ class Found(NamedTuple):
 
 
 class Shard:
-    def __init__(self, rows: np.ndarray, number: int, charter: Charter) -> None:
-        recipe = Recipe(charter.recipe.space, charter.recipe.rule)
-        self.model = Model(charter.cases(rows), recipe, charter.settings)
+    def __init__(self, rows: np.ndarray, number: int, spec: ShardSpec) -> None:
+        recipe = Recipe(spec.recipe.space, spec.recipe.rule)
+        self.model = Model(spec.cases(rows), recipe, spec.settings)
         self.number, self.copies = number, rows[:, COPIES].copy()
 
     def __sizeof__(self) -> int:
@@ -118,7 +118,7 @@ class Shard:
         queries, distances, counts, points = _ordered([(np.empty(0, int),) * 4, *chunks])
         return Found(queries, distances, counts, points, beyond, slack, float(relative[0]))
 
-    def summon(self, found: Found) -> tuple[np.ndarray, np.ndarray]:
+    def rows_found(self, found: Found) -> tuple[np.ndarray, np.ndarray]:
         """This shard's rows at the points that were found: each one's point, and the rows."""
         points = found.points[found.points >> 32 == self.number] & (2**32 - 1)
         # An index needs a row, even if no query has a neighbour.

@@ -21,7 +21,6 @@ def fit(
     from nearwise.cluster.fitting import fit_partitions, refuse_unsupported
     from nearwise.cluster.reading import Source, with_series
 
-    settings.check()
     columns, roles, beside = Frame(X._meta), dict(layout.roles), {}
     for role in ("weight", "id"):
         if _is_dask_series(roles.get(role)):

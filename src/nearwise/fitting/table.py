@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from nearwise.errors import InputError, option
+from nearwise.errors import InputError
 from nearwise.fitting.by_group import fits_by_group
+from nearwise.fitting.checks import check_enough_rows, check_request, check_roles
 from nearwise.fitting.exposure import choose_multipliers
 from nearwise.fitting.input_rows import InputRows
 from nearwise.fitting.layout import (
@@ -24,7 +25,6 @@ from nearwise.model.cases import Cases, Response
 from nearwise.model.fitset import FitSet, product
 from nearwise.model.settings import Settings, invalid
 from nearwise.model.splits import TEST, Splits
-from nearwise.rules.robust import ROBUST
 from nearwise.selection.learning import learn_fit
 from nearwise.selection.splitting import split, splits_from_marks
 from nearwise.space.frame import Frame
@@ -42,12 +42,7 @@ def fit_table(
 
     `validation` is as in `splitting.split`. A "split" role replaces it.
     """
-    settings.check()
-    if layout.roles.get("exposure") is not None and (settings.robust or settings.summary in ROBUST):
-        raise InputError(
-            f"With {option('exposure')}, a rate is total claims over total exposure, which a "
-            f"robust loss or summary would understate. Use {option('cap')} against large losses."
-        )
+    check_request(settings, layout)
     if not frame.height or not frame.names:
         raise InputError(
             f"The table has {frame.height} sample(s) and {len(frame.names)} feature(s) "
@@ -56,8 +51,7 @@ def fit_table(
     columns = read_roles(frame, layout)
     roles = {role: column.field.name for role, column in columns.items()}
     own_targets = targets_in(frame, targets)
-    if both := [role for role, name in roles.items() if name in own_targets]:
-        raise InputError(f"{roles[both[0]]!r} cannot be both the target and the {both[0]} column.")
+    check_roles(roles, own_targets)
     if "split" in columns:
         validation = splits_from_marks(columns["split"], frame.place)
     # Test rows influence nothing, not even which columns are used or which classes there are.
@@ -81,7 +75,8 @@ def fit_table(
     for response, outcomes in responses:
         cases = rows.cases(table, response, outcomes, exposures, settings.copies)
         splits = split(cases, validation, settings.random_state)
-        _check_rows(cases, splits, settings)
+        check_enough_rows(settings, len(splits.pool(settings.refit)))
+        _check_separation(cases)
         fits.append(learn_fit(cases, splits, settings))
         notify_about(fits[-1])
         if "by" in columns:
@@ -138,13 +133,7 @@ def with_names(
     return settings
 
 
-def _check_rows(cases: Cases, splits: Splits, settings: Settings) -> None:
-    pool = splits.pool(settings.refit)
-    if settings.n_neighbors != "auto" and settings.n_neighbors > len(pool):
-        raise InputError(
-            f"{option('n_neighbors', settings.n_neighbors)} is more than the {len(pool):,} "
-            f"training rows (n_samples = {len(pool)}). Choose at most that, or 'auto'."
-        )
+def _check_separation(cases: Cases) -> None:
     if cases.separation in ("groups", "time") and not cases.can_validate:
         reason = "one group" if cases.separation == "groups" else "no earlier rows to learn from"
         raise InputError(f"No row can be validated, as the table has {reason}. Check that column.")

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from nearwise.cluster.shards import COPIES, Charter, Found
+from nearwise.cluster.shards import COPIES, Found, ShardSpec
 from nearwise.model.model import Model, Poll, Result
 from nearwise.rules.rule import Electorate, Rule
 from nearwise.rules.voters import Detail, gather
@@ -14,15 +14,15 @@ from nearwise.search import Exclusion, Neighborhoods, Tolerance
 _POLL_QUERIES = 4096
 
 
-class Jury(Model):
-    """It answers only the block that it was summoned for, whose neighbours are already known."""
+class BlockModel(Model):
+    """It answers only the block that its rows were fetched for, without another search."""
 
     def __init__(
-        self, charter: Charter, found: Found, summoned: Sequence[tuple[np.ndarray, np.ndarray]]
+        self, spec: ShardSpec, found: Found, fetched: Sequence[tuple[np.ndarray, np.ndarray]]
     ) -> None:
-        origins, rows = (np.concatenate(column) for column in zip(*summoned, strict=True))
-        super().__init__(charter.cases(rows), charter.recipe, charter.settings)
-        self.totals, self.copies, self.found = charter.totals, rows[:, COPIES].copy(), found
+        origins, rows = (np.concatenate(column) for column in zip(*fetched, strict=True))
+        super().__init__(spec.cases(rows), spec.recipe, spec.settings)
+        self.totals, self.copies, self.found = spec.totals, rows[:, COPIES].copy(), found
         self.electorate = self.electorate._replace(
             prior=np.array(self.totals.prior), floor=0.0 if self.totals.never_negative else -np.inf
         )
