@@ -5,6 +5,9 @@ import warnings
 from collections.abc import Iterable
 from contextvars import ContextVar
 from difflib import get_close_matches
+from inspect import currentframe
+from itertools import takewhile
+from traceback import walk_stack
 
 at_command_line = ContextVar("at_command_line", default=False)
 
@@ -18,8 +21,11 @@ class Notice(UserWarning):
 
 
 def notify(message: str) -> None:
-    """Issue a `Notice`."""
-    warnings.warn(message, Notice, stacklevel=2)
+    """Issue a `Notice`, from the line of the user's code that led to it."""
+    # Python 3.11 lacks the `skip_file_prefixes` of `warnings.warn`.
+    modules = (frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(currentframe()))
+    ours = takewhile(lambda package: package.partition(".")[0] == "nearwise", modules)
+    warnings.warn(message, Notice, stacklevel=len(list(ours)) + 1)
 
 
 def option(name: str, value: object = None) -> str:
