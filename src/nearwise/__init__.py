@@ -4,29 +4,47 @@ The public names load on first use, so that the command line starts quickly.
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr__`
+    from nearwise.errors import InputError, Notice
+    from nearwise.estimators import (
+        AutoKNNClassifier,
+        AutoKNNRegressor,
+        KNNClassifier,
+        KNNRegressor,
+        load,
+    )
+    from nearwise.search import NeighborIndex
+    from nearwise.tables import read_table
+
+__all__ = [
+    "AutoKNNClassifier",
+    "AutoKNNRegressor",
+    "InputError",
+    "KNNClassifier",
+    "KNNRegressor",
+    "NeighborIndex",
+    "Notice",
+    "load",
+    "read_table",
+]
+# The other names are in `estimators`.
 _HOMES = {
-    "AutoKNNClassifier": "estimators",
-    "AutoKNNRegressor": "estimators",
     "InputError": "errors",
-    "KNNClassifier": "estimators",
-    "KNNRegressor": "estimators",
-    "NeighborIndex": "search",
     "Notice": "errors",
-    "load": "estimators",
+    "NeighborIndex": "search",
     "read_table": "tables",
 }
-__all__ = list(_HOMES)
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     if name == "plots":
         return import_module("nearwise.plots")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'nearwise' has no attribute {name!r}")
-    return getattr(import_module(f"nearwise.{_HOMES[name]}"), name)
+    return getattr(import_module(f"nearwise.{_HOMES.get(name, 'estimators')}"), name)
 
 
 def __dir__() -> list[str]:
