@@ -10,13 +10,13 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from nearwise import __version__
-from nearwise.cli import console
 from nearwise.cli.audit import audit
 from nearwise.cli.evaluate import evaluate
 from nearwise.cli.explain import explain
 from nearwise.cli.fit import fit
 from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
+from nearwise.cli.outputs import console
 from nearwise.cli.predict import predict
 from nearwise.errors import InputError
 

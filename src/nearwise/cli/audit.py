@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nearwise.cli import console
-from nearwise.cli.options import (
+from nearwise.cli.inputs.options import (
     Data,
     DistanceOptions,
     Flag,
@@ -12,6 +11,7 @@ from nearwise.cli.options import (
     ModelOptions,
     ReadingOptions,
 )
+from nearwise.cli.outputs import console
 from nearwise.errors import InputError
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
@@ -70,8 +70,8 @@ def audit(
         Print the results as JSON.
     """
     check_outputs([output, review], [data, corrections])
-    from nearwise.cli.corrections import with_corrections
-    from nearwise.cli.training import prepare
+    from nearwise.cli.inputs.corrections import with_corrections
+    from nearwise.cli.inputs.training import prepare
     from nearwise.diagnostics.audit.result import Audit
     from nearwise.diagnostics.audit.review import all_rows, holds_decisions, review_list
     from nearwise.tables import check_destination, write_table

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from nearwise.cli import console
-from nearwise.cli.options import (
+from nearwise.cli.inputs.options import (
     ComparisonOptions,
     Data,
     Flag,
@@ -11,6 +10,7 @@ from nearwise.cli.options import (
     ReadingOptions,
     Scheduler,
 )
+from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.tables.options import ReadOptions
 
@@ -43,10 +43,10 @@ def evaluate(
     json
         Print the results as JSON.
     """
-    from nearwise.cli.distributed import opened
-    from nearwise.cli.judging import score_batches, score_training_table
-    from nearwise.cli.queries import stream_for
-    from nearwise.cli.scoring import print_scoring
+    from nearwise.cli.inputs.distributed import opened
+    from nearwise.cli.inputs.queries import stream_for
+    from nearwise.cli.outputs.judging import score_batches, score_training_table
+    from nearwise.cli.outputs.scorecard import print_scoring
     from nearwise.model.settings import invalid
 
     with opened(model, machine, scheduler) as fits:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from nearwise.cli import console
-from nearwise.cli.options import Data, Flag, MachineOptions, ReadingOptions
+from nearwise.cli.inputs.options import Data, Flag, MachineOptions, ReadingOptions
+from nearwise.cli.outputs import console
 from nearwise.errors import InputError, notify, unknown_name
 from nearwise.tables.options import ReadOptions
 
@@ -50,7 +50,7 @@ def explain(
     """
     import numpy as np
 
-    from nearwise.cli.queries import read_cases, read_for
+    from nearwise.cli.inputs.queries import read_cases, read_for
     from nearwise.diagnostics.explain.choosing import chosen_rows, recognised_rows
     from nearwise.diagnostics.explain.explanation import Explanation
     from nearwise.model.file import load

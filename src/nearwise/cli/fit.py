@@ -4,8 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from nearwise.cli import console
-from nearwise.cli.options import (
+from nearwise.cli.inputs.options import (
     ComparisonOptions,
     Data,
     DistanceOptions,
@@ -15,6 +14,7 @@ from nearwise.cli.options import (
     ReadingOptions,
     Scheduler,
 )
+from nearwise.cli.outputs import console
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
 
@@ -56,16 +56,16 @@ def fit(
         Print the results as JSON.
     """
     if scheduler is not None:
-        from nearwise.cli import distributed
+        from nearwise.cli.inputs import distributed
 
         files = {"report": report, "predictions": predictions, "corrections": corrections}
         distributed.refuse(files | asdict(comparing))
         distributed.fit(data, scheduler, model, json, options, distance, machine, reading)
         return
     check_outputs([model, report, predictions], [data, corrections])
-    from nearwise.cli.queries import beside_input, for_response, prediction_columns
-    from nearwise.cli.summary import print_summary, summarise
-    from nearwise.cli.training import prepare
+    from nearwise.cli.inputs.queries import beside_input, for_response, prediction_columns
+    from nearwise.cli.inputs.training import prepare
+    from nearwise.cli.outputs.fit_summary import print_summary, summarise
     from nearwise.model.file import save
     from nearwise.scoring.evaluation import training_estimates
     from nearwise.scoring.experience import read_comparison
@@ -77,7 +77,7 @@ def fit(
         distance = replace(distance, exclude=(*distance.exclude, comparing.compare))
     training = prepare(data, options, distance, machine, reading, comparing.columns)
     if corrections:
-        from nearwise.cli.corrections import with_corrections
+        from nearwise.cli.inputs.corrections import with_corrections
 
         training, _ = with_corrections(training, corrections)
     comparison = read_comparison(training.frame, comparing.compare, comparing.segment)

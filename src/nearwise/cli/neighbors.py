@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from nearwise.cli import console
-from nearwise.cli.options import Data, DistanceOptions, MachineOptions, ReadingOptions
+from nearwise.cli.inputs.options import Data, DistanceOptions, MachineOptions, ReadingOptions
+from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
@@ -38,7 +38,7 @@ def neighbors(
     check_outputs([output], [data, query])
     import numpy as np
 
-    from nearwise.cli.training import layout_for, read_frame
+    from nearwise.cli.inputs.training import layout_for, read_frame
     from nearwise.fitting.layout import no_usable_predictor, read_predictors
     from nearwise.model.settings import Settings, invalid
     from nearwise.search import NeighborIndex

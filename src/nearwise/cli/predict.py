@@ -6,8 +6,14 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from nearwise.cli import console
-from nearwise.cli.options import Data, MachineOptions, ReadingOptions, ResultOptions, Scheduler
+from nearwise.cli.inputs.options import (
+    Data,
+    MachineOptions,
+    ReadingOptions,
+    ResultOptions,
+    Scheduler,
+)
+from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
@@ -43,14 +49,14 @@ def predict(
         COLUMN=VALUE, to predict one case without a file. Repeat it for each column.
     """
     check_outputs([output], [model, data])
-    from nearwise.cli.predicting import Predictions, write_with_neighbors
-    from nearwise.cli.queries import read_cases, stream_for
+    from nearwise.cli.inputs.queries import read_cases, stream_for
+    from nearwise.cli.outputs.predictions import Predictions, write_with_neighbors
     from nearwise.model.file import load
     from nearwise.tables import check_destination, writing_batches
 
     check_destination(output)
     if scheduler is not None or model.is_dir():
-        from nearwise.cli import distributed
+        from nearwise.cli.inputs import distributed
 
         distributed.refuse(asdict(replace(results, probabilities=False)))
         with distributed.opened(model, machine, scheduler) as fits:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from nearwise.cli.training import Training
+from nearwise.cli.inputs.training import Training
 from nearwise.diagnostics.audit.corrections import apply_corrections
 from nearwise.diagnostics.audit.review import Decision
 from nearwise.errors import notify

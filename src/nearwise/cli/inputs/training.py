@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nearwise.cli import console
-from nearwise.cli.options import DistanceOptions, MachineOptions, ModelOptions
+from nearwise.cli.inputs.options import DistanceOptions, MachineOptions, ModelOptions
+from nearwise.cli.outputs import console
 from nearwise.errors import InputError, listed, notify
 from nearwise.fitting.layout import Layout, no_usable_predictor
 from nearwise.fitting.notices import varying_columns

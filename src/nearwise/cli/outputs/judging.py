@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from nearwise.cli.options import ComparisonOptions
-from nearwise.cli.scoring import Scorecard
+from nearwise.cli.inputs.options import ComparisonOptions
+from nearwise.cli.outputs.scorecard import Scorecard
 from nearwise.model.fitset import FitSet
 from nearwise.scoring import evaluation
 from nearwise.scoring.experience import read_comparison

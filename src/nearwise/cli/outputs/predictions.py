@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from nearwise import uncertainty
-from nearwise.cli.options import ResultOptions
-from nearwise.cli.queries import beside_input, for_response, prediction_columns
+from nearwise.cli.inputs.options import ResultOptions
+from nearwise.cli.inputs.queries import beside_input, for_response, prediction_columns
 from nearwise.diagnostics.explain.far import far_readout
 from nearwise.errors import InputError, notify
 from nearwise.model.batches import join_rows

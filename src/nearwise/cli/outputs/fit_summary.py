@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from msgspec.structs import asdict
 
-from nearwise.cli.console import say, say_table
-from nearwise.cli.scoring import Scorecard, print_scoring, title
-from nearwise.cli.training import Training
+from nearwise.cli.inputs.training import Training
+from nearwise.cli.outputs.console import say, say_table
+from nearwise.cli.outputs.scorecard import Scorecard, print_scoring, title
 from nearwise.diagnostics.leaks import find_leaks
 from nearwise.errors import listed, notify, option
 from nearwise.fitting.describing import column_uses, ranges_in_words, rule_in_words

@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from nearwise.cli import console
-from nearwise.cli.options import DistanceOptions, MachineOptions, ModelOptions, ResultOptions
+from nearwise.cli.inputs.options import DistanceOptions, MachineOptions, ModelOptions, ResultOptions
+from nearwise.cli.outputs import console
 from nearwise.errors import InputError, option
 from nearwise.model.file import load
 from nearwise.model.fitset import FitSet, Origin
@@ -52,7 +52,7 @@ def predict(
     reading: ReadOptions,
 ) -> None:
     """Read and write here, batch by batch, with `opened` fits."""
-    from nearwise.cli import queries
+    from nearwise.cli.inputs import queries
     from nearwise.tables import writing_batches
 
     if data is None or typed:
@@ -81,7 +81,7 @@ def fit(
     reading: ReadOptions,
 ) -> None:
     """Fit on Parquet that the workers read for themselves, and save the model as a folder."""
-    from nearwise.cli.training import interpret
+    from nearwise.cli.inputs.training import interpret
     from nearwise.cluster import folder
     from nearwise.cluster.fitting import fit_partitions, refuse_unsupported
     from nearwise.cluster.reading import read_parquet
@@ -115,7 +115,7 @@ def fit(
 
 
 def _report(fitted: Any, json: bool) -> None:
-    from nearwise.cli.scoring import Scorecard, print_scoring
+    from nearwise.cli.outputs.scorecard import Scorecard, print_scoring
     from nearwise.fitting.describing import rule_in_words
     from nearwise.scoring.experience import Comparison
 

@@ -1,0 +1,1 @@
+"""What the commands take in: options, tables and saved models."""

@@ -1,0 +1,1 @@
+"""What the commands give out: text, JSON and columns of results."""
