@@ -32,9 +32,11 @@ def option(name: str, value: object = None) -> str:
     """Spell a setting as its user would type it: ``--max-neighbors 50`` or ``max_neighbors=50``."""
     if not at_command_line.get():
         return name if value is None else f"{name}={value!r}"
-    flag = "--" + name.replace("_", "-")
-    values = [] if value is None else value if isinstance(value, list) else [value]
-    return " ".join([flag, *(shlex.quote(str(item)) for item in values)])
+    flag = ("--no-" if value is False else "--") + name.replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return flag
+    texts = [shlex.quote(str(item)) for item in (value if isinstance(value, list) else [value])]
+    return " ".join(flag + ("=" if text.startswith(("-", "'-")) else " ") + text for text in texts)
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

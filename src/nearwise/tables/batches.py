@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from nearwise.errors import InputError, listed
+from nearwise.errors import InputError, listed, option
 from nearwise.tables.formats.sources import (
     Readable,
     Source,
@@ -24,7 +24,7 @@ from nearwise.tables.layout.body import NoRows
 from nearwise.tables.limits import check_shape
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.reading import Needed, Reading, find_table, with_types
-from nearwise.tables.text import option, printable, quoted
+from nearwise.tables.text import printable, quoted
 from nearwise.tables.values.inference import Expected
 
 BATCH_BYTES, BATCH_CELLS = 8 << 20, 1_000_000

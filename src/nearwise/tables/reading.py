@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from nearwise.errors import InputError, notify
+from nearwise.errors import InputError, notify, option
 from nearwise.tables.formats.delimited import split_text
 from nearwise.tables.formats.sources import Readable, Source, fetch
 from nearwise.tables.grid import Body
@@ -14,7 +14,6 @@ from nearwise.tables.large_text import quick_body
 from nearwise.tables.layout.body import NoRows, find_body
 from nearwise.tables.layout.header import find_top
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option
 from nearwise.tables.values.column import Format
 from nearwise.tables.values.inference import Expected, type_columns
 

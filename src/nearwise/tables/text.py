@@ -3,8 +3,6 @@
 import re
 from collections.abc import Container
 
-from nearwise import errors
-
 # Control characters, line separators, and the marks that reorder text on screen.
 CONTROLS = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
 
@@ -22,22 +20,6 @@ def quoted(text: object) -> str:
     """Quote a cell or a name for a message, cut short if it is long."""
     text = str(text)
     return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def option(name: str, value: object = None) -> str:
-    """Spell a reading option as its user would type it, in Python or in a shell.
-
-    >>> option("missing", "about 5"), option("header", False)
-    ("missing='about 5'", 'header=False')
-    """
-    if not errors.at_command_line.get():
-        return errors.option(name, value[:200] if isinstance(value, str) else value)
-    if isinstance(value, list):
-        return " ".join(option(name, item) for item in value)
-    if value is None or isinstance(value, bool):
-        return errors.option(f"no_{name}" if value is False else name)
-    text = printable(str(value)[:200])
-    return errors.option(name, text).replace(" ", "=" if text.startswith("-") else " ", 1)
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

@@ -10,13 +10,12 @@ from itertools import islice
 import polars as pl
 from bs4 import UnicodeDammit
 
-from nearwise.errors import InputError
+from nearwise.errors import InputError, option
 from nearwise.tables.formats.separators import GAP, find_separator
 from nearwise.tables.formats.sources import Source
 from nearwise.tables.grid import Grid
 from nearwise.tables.limits import MAX_CELL_BYTES, MAX_COLUMNS, check_shape, long_cell
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option
 
 HEAD = 1 << 18
 _NO_SEPARATOR = "\x1f"

@@ -7,13 +7,13 @@ from datetime import date
 import fastexcel
 import polars as pl
 
-from nearwise.errors import InputError, listed, unknown_name
+from nearwise.errors import InputError, listed, option, unknown_name
 from nearwise.tables.formats.sources import Source, damage_reported
 from nearwise.tables.formats.workbook_size import ods_extent, shared_text_size, xlsx_extent
 from nearwise.tables.grid import Grid
 from nearwise.tables.limits import check_shape, check_unpacked
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option, quoted
+from nearwise.tables.text import quoted
 
 _REMEDY = "Save the table as CSV or Parquet."
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from nearwise.errors import InputError
+from nearwise.errors import InputError, option
 from nearwise.tables.formats.separators import GAP
 from nearwise.tables.grid import Body, Grid, blank
 from nearwise.tables.layout.header import Top, distinct_names
 from nearwise.tables.layout.non_data import Extras, extra_rows
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option, quoted
+from nearwise.tables.text import quoted
 from nearwise.wording import counted
 
 

@@ -10,10 +10,9 @@ from unicodedata import normalize
 
 import polars as pl
 
-from nearwise.errors import listed
+from nearwise.errors import listed, option
 from nearwise.tables.grid import BLANK, Grid, texts
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option
 from nearwise.tables.values.missing import MISSING_NUMBERS
 
 _VALUE = re.compile(

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import polars as pl
 
-from nearwise.errors import InputError
+from nearwise.errors import InputError, option
 from nearwise.tables.grid import Body
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option, quoted
+from nearwise.tables.text import quoted
 from nearwise.tables.values.missing import MISSING_NUMBERS
 
 Format = dict[str, str | None]

@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 import polars as pl
 
-from nearwise.tables.text import option
+from nearwise.errors import option
 from nearwise.tables.values.column import Column, Undecided, share
 from nearwise.tables.values.times import microseconds
 

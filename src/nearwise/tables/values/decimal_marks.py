@@ -4,7 +4,8 @@ import math
 
 import polars as pl
 
-from nearwise.tables.text import option, quoted
+from nearwise.errors import option
+from nearwise.tables.text import quoted
 from nearwise.tables.values.column import Column, Undecided
 from nearwise.tables.values.numerals import parse
 

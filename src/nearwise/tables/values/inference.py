@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from nearwise.errors import InputError, listed, unknown_name
+from nearwise.errors import InputError, listed, option, unknown_name
 from nearwise.tables.grid import Body
 from nearwise.tables.limits import MAX_CELL_BYTES, long_cell
 from nearwise.tables.options import ReadOptions
-from nearwise.tables.text import option
 from nearwise.tables.values.column import Column, Context, Format, Undecided
 from nearwise.tables.values.dates import to_dates
 from nearwise.tables.values.decimal_marks import on_fitted_scale, typical_size

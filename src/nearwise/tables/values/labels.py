@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from nearwise.tables.text import option, quoted
+from nearwise.errors import option
+from nearwise.tables.text import quoted
 from nearwise.tables.values.column import FEW_LEVELS, Column, share
 from nearwise.tables.values.missing import MISSING_LABELS
 

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from nearwise.tables.text import option, quoted
+from nearwise.errors import option
+from nearwise.tables.text import quoted
 from nearwise.tables.values.column import FEW_LEVELS, Column, share
 from nearwise.tables.values.decimal_marks import is_fraction, settle_mark
 from nearwise.tables.values.numerals import EITHER, NUMBER, POINT_MAY_GROUP, cast, parse
@@ -133,7 +134,7 @@ def _are_labels(column: Column, stray: pl.Series) -> bool:
     if labels and portion <= 0.5:
         column.notes.append(
             f"{quoted(column.name)} is read as labels, since it mixes numbers with text such as "
-            f"{quoted(words[0])}. If that means missing, pass {option('missing', words[0])}."
+            f"{quoted(words[0])}. If that means missing, pass {option('missing', words[0][:200])}."
             + column.codes_hint()
         )
     return labels

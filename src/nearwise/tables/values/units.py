@@ -4,8 +4,8 @@ import re
 
 import polars as pl
 
-from nearwise.errors import InputError
-from nearwise.tables.text import option, quoted
+from nearwise.errors import InputError, option
+from nearwise.tables.text import quoted
 from nearwise.tables.values.column import FEW_LEVELS, Column
 from nearwise.tables.values.numerals import CURRENCY, EITHER
 
