@@ -47,8 +47,9 @@ class Reference:
                     to_rows = cls.distances(X, queries[[query]], power)[0]
                     allowed = np.ones(len(X), bool)
                     if exclusion is not None:
-                        keys, low, high = exclusion
+                        keys, low, high, groups, own = exclusion
                         allowed = (keys < low[query]) | (keys >= high[query])
+                        allowed &= groups is None or groups != own[query]
                     limit = np.inf
                     if allowed.sum() >= k:
                         kth = np.sort(to_rows[allowed])[k - 1]

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nearwise.search import Exclusion, NeighborIndex, Tolerance
+from nearwise.search import OPEN_END, Exclusion, NeighborIndex, Tolerance
 
 
 def shell(random, shape):
@@ -92,8 +92,11 @@ def test_neighborhoods_equal_numpy_under_any_tolerance_and_exclusion(reference, 
         )
     )
     low = keys if Q is None else random.choice(keys, queries)
-    high = data.draw(st.sampled_from([low + 1, np.full(queries, np.iinfo(np.int64).max), None]))
+    high = data.draw(st.sampled_from([low + 1, np.full(queries, OPEN_END), None]))
     exclusion = None if high is None else Exclusion(keys, low, high)
+    if high is not None and high[0] == OPEN_END and data.draw(st.booleans()):
+        groups = random.integers(3, size=len(X)) * (X[:, 0] > X[0, 0])
+        exclusion = exclusion._replace(groups=groups, own=random.integers(-1, 3, queries))
     reference.check_neighborhoods(index, X, Q, k, tolerance, exclusion, POWERS[index.metric])
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from nearwise.search import Exclusion, NeighborIndex, Tolerance, searching
+from nearwise.search import OPEN_END, Exclusion, NeighborIndex, Tolerance, searching
 from nearwise.threads import reporting_progress
 
 
@@ -95,7 +95,9 @@ def test_a_long_search_reports_its_progress():
 def test_exclusions_do_not_defeat_the_tree(work):
     X = normal(50_000, 2)
     index, halves, times = NeighborIndex(X), (X[:, 0] > 0).astype(int), np.arange(len(X))
-    for exclusion in Exclusion(halves, halves, halves + 1), Exclusion(times, times, times + len(X)):
+    earlier = Exclusion(times, times, np.full(len(X), OPEN_END))
+    both = earlier._replace(groups=halves, own=halves)
+    for exclusion in Exclusion(halves, halves, halves + 1), earlier, both:
         work.clear()
         index.map_neighborhoods(len, None, 5, ties(len(X)), exclusion)
         assert work["leaves"] < 30 * len(X)  # of about 800 for each query

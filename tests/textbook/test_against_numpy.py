@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -62,17 +62,20 @@ def problems(draw):
     X[0], X[1] = 0, 1  # no column is constant
     weights = random.choice([1.0, 2.0, 0.5], size) if draw(st.booleans()) else np.ones(size)
     order = random.permutation(size) % draw(st.sampled_from([3, size]))
-    separation = draw(st.sampled_from(["rows", "groups", "time"]))
+    separation = draw(st.sampled_from(["rows", "groups", "time", "both"]))
+    groups = np.maximum(random.permutation(size) % draw(st.sampled_from([3, 12])) - 1, 0)
     barred = {
         "rows": np.eye(size, dtype=bool),
         "groups": order[:, None] == order,
+        "both": (order[:, None] <= order) | (groups[:, None] == groups),
         "time": order[:, None] <= order,
     }[separation]
+    assume(not barred.all())
     options = {
         "n_neighbors": draw(st.integers(1, min(size, 12))),
         "weights": draw(st.sampled_from(WEIGHTS)),
         "ties": draw(st.sampled_from(["share", "all"])),
-        "time": order if separation == "time" else None,
+        "time": order if separation in ("time", "both") else None,
         "scale": "none",
         "copies": "count",
     }
@@ -86,7 +89,7 @@ def problems(draw):
         )
         for row in np.flatnonzero(~barred.all(axis=1))
     }
-    return X, weights, order if separation == "groups" else None, options, ballots, random
+    return X, weights, {"groups": order, "both": groups}.get(separation), options, ballots, random
 
 
 @settings(max_examples=150)

@@ -36,9 +36,30 @@ def test_copies_in_different_groups_do_not_vouch_for_each_other(copies):
     assert model.evaluate()["rase"] > 0.9
 
 
-def test_recurring_groups_in_time_get_a_notice():
-    with pytest.warns(Notice, match="groups recur"):
-        KNNRegressor(time="row").fit(X, Y, groups=np.arange(200) % 10)
+@pytest.mark.parametrize("estimator", [KNNRegressor, AutoKNNRegressor])
+def test_groups_that_recur_in_time_keep_real_skill_and_lend_no_false_one(estimator):
+    draw, groups = np.random.default_rng(2), np.arange(1500) % 30
+    traits = draw.normal(size=(30, 6))[groups] + draw.normal(0, 0.01, (1500, 6))
+    by_group = draw.normal(size=30)[groups] + draw.normal(0, 0.1, 1500)
+    assert estimator(time="row").fit(traits, by_group, groups=groups).evaluate()["r2"] < 0.1
+    places = draw.normal(size=(1500, 2))
+    scores = estimator(time="row").fit(places, places.sum(axis=1), groups=groups).evaluate()
+    assert scores["r2"] > 0.95
+    assert scores["count"] >= 1250
+
+
+@pytest.mark.parametrize("distinct", [2, 3000, 10**9])
+def test_earlier_rows_of_other_groups_are_found_when_one_group_holds_half_the_table(distinct):
+    draw = np.random.default_rng(3)
+    groups, times = draw.integers(-500, 500, 30_000).clip(0), draw.integers(0, 2000, 30_000)
+    x, y = draw.integers(0, distinct, 30_000) + (groups > 0) * (distinct // 2), draw.random(30_000)
+    model = KNNRegressor(4, ties="all", scale="none", time=times).fit(x[:, None], y, groups=groups)
+    predictions = model.training_predictions_
+    for row in np.flatnonzero(times > 1)[:200]:
+        allowed = (times < times[row]) & (groups != groups[row])
+        distances = np.abs(x[allowed] - x[row])
+        expected = y[allowed][distances <= np.sort(distances)[:4][-1]].mean()
+        assert predictions[row] == pytest.approx(expected)
 
 
 def test_the_automatic_model_learns_with_a_splitters_folds_apart():

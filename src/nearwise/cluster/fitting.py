@@ -71,7 +71,7 @@ def fit_partitions(
     settings, class_weights = _with_class_weights(settings, sample, censuses)
     copies = _about_copies(parts, sample, sum(lengths), settings)
     keys = separate(sample.table.values, sample.outcomes, None, None, copies)
-    sample = replace(sample, separation=keys.separation, keys=keys.keys, lows=keys.lows)
+    sample = replace(sample, separation=keys.separation, keys=keys.keys, units=keys.units)
     fit = _learn(sample, censuses, settings)
 
     # Only the scored rows are ever barred, so all others can share a key, and be pooled.

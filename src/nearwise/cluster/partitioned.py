@@ -87,10 +87,8 @@ class ShardedModel(Model):
         exclusion: Exclusion | None,
         detail: Detail,
     ) -> list[Result]:
-        barred = exclusion and exclusion._replace(
-            low=exclusion.low[part], high=exclusion.high[part]
-        )
-        block = Block(values[part], rules, barred and barred[1:])
+        barred = exclusion and exclusion.take(part)
+        block = Block(values[part], rules, barred and (barred.low, barred.high))
         found, fetched = self.search_tasks(constant(block), max(rule.k for rule in rules))
         merged, *rows = results([found, *fetched])
         answering = BlockModel(self.spec(), merged, rows)

@@ -161,7 +161,7 @@ def read_cases(part: pd.DataFrame, first: int, schema: Schema) -> Cases:
 
 def join_cases(parts: Sequence[Cases]) -> Cases:
     first = parts[0]
-    names = "rows", "outcomes", "weights", "exposures", "keys", "lows"
+    names = "rows", "outcomes", "weights", "exposures", "keys", "units"
     arrays = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in names

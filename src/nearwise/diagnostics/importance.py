@@ -11,7 +11,6 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.settings import invalid, is_whole
 from nearwise.scoring.trials import trials
-from nearwise.search import Exclusion
 from nearwise.selection.losses import grader_for
 
 
@@ -83,8 +82,7 @@ def _shuffled_losses(
     grader = grader_for(model.cases, model.settings)
 
     def losses(values: np.ndarray, which: np.ndarray) -> np.ndarray:
-        barred = panel.exclusion
-        barred = barred and Exclusion(barred.keys, barred.low[which], barred.high[which])
+        barred = panel.exclusion and panel.exclusion.take(which)
         exposures = None if panel.exposures is None else panel.exposures[which]
         found = grader.losses(panel.actual[which], model.estimate(values, barred), exposures)
         return found["loss"]

@@ -90,12 +90,3 @@ def _notify_about(keys: Keys, copies: str) -> None:
             f"stay in the model, but may not vouch for each other in validation. If they are "
             f"separate cases, pass {option('copies', 'count')}."
         )
-    if keys.separation == "time" and keys.lows is not keys.keys:
-        ordered = np.sort(keys.keys)
-        usable, earlier = (np.searchsorted(ordered, key).sum() for key in (keys.lows, keys.keys))
-        if usable < earlier / 2:
-            notify(
-                "Each row is validated from the rows before its group first appears. The groups "
-                f"recur, so that is only {usable / earlier:.0%} of the earlier rows, and the "
-                "scores are pessimistic. If new rows will be of known groups, use the time alone."
-            )

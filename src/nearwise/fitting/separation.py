@@ -18,7 +18,7 @@ class Keys(NamedTuple):
 
     separation: Separation
     keys: np.ndarray
-    lows: np.ndarray
+    units: np.ndarray
     copies: int = 0
 
 
@@ -46,12 +46,7 @@ def separate(
             found, units = (len(alike) - 1 - int(alike.max()), joined) if moved else (0, units)
     if times is not None:
         keys = _dense_ranks(times)
-        if units is None:
-            return Keys("time", keys, keys)
-        # Only rows before a group's first are both earlier and of another group.
-        first = np.full(len(keys), len(keys))
-        np.minimum.at(first, units, keys)
-        return Keys("time", keys, first[units], found)
+        return Keys("time", keys, keys if units is None else units, found)
     if units is not None:
         return Keys("copies" if groups is None else "groups", units, units, found)
     # In order of outcome, identical rows form one ascending run for the robust summaries.

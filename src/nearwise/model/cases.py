@@ -3,13 +3,13 @@
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from nearwise.model.settings import Settings
 from nearwise.records import require, require_array
 from nearwise.rules.decisions import decide
-from nearwise.search import Exclusion
+from nearwise.search import OPEN_END, Exclusion
 from nearwise.space.table import Field, Table, label_of
 
 MOST_CLASSES = 2_000
@@ -52,8 +52,9 @@ class Response(Struct, frozen=True):
 class Cases(Struct, frozen=True):
     """n rows with a response and a positive weight. All arrays are (n,).
 
-    In validation, row i may not use the rows whose key is from ``lows[i]`` up to its own key:
-    itself, its copies or its group. Under "time" it may use no key from ``lows[i]`` on.
+    In validation, a row may not use the rows of its *unit*: itself, its copies or its group. Under
+    "time", keys are times, and it may use only earlier ones. Unless there are both times and
+    groups, keys and units are one array.
     """
 
     table: Table
@@ -64,7 +65,7 @@ class Cases(Struct, frozen=True):
     exposures: np.ndarray | None  # exposure × offset: what a rate is multiplied by
     separation: Separation
     keys: np.ndarray
-    lows: np.ndarray
+    units: np.ndarray = field(name="lows")
     loading: float | None = None  # what spreads the excess over a cap, if not these cases' own
 
     def __len__(self) -> int:
@@ -73,12 +74,18 @@ class Cases(Struct, frozen=True):
     @property
     def can_validate(self) -> bool:
         """Whether any row may use another."""
-        return bool(self.lows.max() > self.keys.min())
+        return bool(self.barred_from(self).allows_any().any())
+
+    @property
+    def has_groups_in_time(self) -> bool:
+        """Whether there are units apart from the keys."""
+        return self.separation == "time" and self.units is not self.keys
 
     def take(self, positions: np.ndarray) -> "Cases":
         """The cases at these ascending positions."""
         if len(positions) == len(self):
             return self
+        keys = self.keys[positions]
         return replace(
             self,
             table=self.table.take(positions),
@@ -86,16 +93,24 @@ class Cases(Struct, frozen=True):
             outcomes=self.outcomes[positions],
             weights=self.weights[positions],
             exposures=None if self.exposures is None else self.exposures[positions],
-            keys=self.keys[positions],
-            lows=self.lows[positions],
+            keys=keys,
+            units=self.units[positions] if self.has_groups_in_time else keys,
         )
 
     def barred_from(self, pool: "Cases") -> Exclusion:
         """Which of the pool's rows each of these cases may not use."""
-        later = np.full(len(self), np.iinfo(np.int64).max)
-        return Exclusion(
-            pool.keys, self.lows, later if self.separation == "time" else self.keys + 1
+        if self.separation != "time":
+            return Exclusion(pool.keys, self.keys, self.keys + 1)
+        later = Exclusion(pool.keys, self.keys, np.full(len(self), OPEN_END))
+        return (
+            later._replace(groups=pool.units, own=self.units) if pool.has_groups_in_time else later
         )
+
+    def apart_from(self, pool: "Cases") -> Exclusion:
+        """As `barred_from`, but later rows of other units are allowed."""
+        if not pool.has_groups_in_time:
+            return Exclusion(pool.keys, self.keys, self.keys + 1)
+        return self.barred_from(pool)._replace(low=np.full(len(self), OPEN_END))
 
     def class_weights(self, settings: Settings) -> np.ndarray:
         """(classes,) what `class_weight` multiplies each class's rows by."""
@@ -139,7 +154,7 @@ class Cases(Struct, frozen=True):
         if self.exposures is not None:
             require(not classes, "classes have no exposure")
             require_array(self.exposures, "f8", count, within=positive)
-        for array in (self.rows, self.keys, self.lows):
-            require_array(array, "i8", count, within=(0, 2**40))
-        require((self.lows <= self.keys).all(), "a row may use itself")
+        require_array(self.rows, "i8", count, within=(0, 2**40))
+        for array in (self.keys, self.units):
+            require_array(array, "i8", count, within=(0, 2**31 - 1))
         require((np.diff(self.rows) > 0).all(), "the rows are out of order")

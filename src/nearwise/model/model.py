@@ -51,7 +51,10 @@ class Model:
         )
         values, masses = cases.votes(settings)
         n_classes = len(cases.response.classes)
-        outcomes = arrange(self.index.point_of_row, cases.keys, values, masses, n_classes > 0)
+        groups = cases.units if cases.has_groups_in_time else np.empty(0, np.int64)
+        outcomes = arrange(
+            self.index.point_of_row, cases.keys, groups, values, masses, n_classes > 0
+        )
         points = self.index.points
         if settings.metric in ("cosine", "mahalanobis"):  # whose index holds transformed points
             points = matrix[outcomes.rows[outcomes.first[:-1]]]
@@ -139,7 +142,8 @@ class Model:
         assert isinstance(self.recipe.correction, Shift | Ratio)
         old = self.electorate.outcomes
         values, masses = self.recipe.correction.remove(old.values, old.masses, self.trend_by_place)
-        outcomes = arrange(self.index.point_of_row[old.rows], old.keys, values, masses, False)
+        points = self.index.point_of_row[old.rows]
+        outcomes = arrange(points, old.keys, old.groups, values, masses, False)
         return self.electorate._replace(
             outcomes=outcomes._replace(rows=old.rows[outcomes.rows]),
             prior=_typical(values, masses, self.settings),
@@ -161,9 +165,7 @@ class Model:
         results: list[Result] = []
         for start in range(0, len(values), step):
             block = slice(start, start + step)
-            barred = exclusion and Exclusion(
-                exclusion.keys, exclusion.low[block], exclusion.high[block]
-            )
+            barred = exclusion and exclusion.take(block)
             part = values if step >= len(values) else values[block]
             results += self._map_block(function, part, start, rules, barred, detail)
         return results

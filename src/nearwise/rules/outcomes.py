@@ -10,14 +10,20 @@ _SHORT_RUN = 8  # summed directly
 
 
 class Outcomes(NamedTuple):
-    """The n training rows ordered by (point, class, key, outcome); indices into it are *places*."""
+    """The n training rows ordered by (point, class, key, outcome); indices into it are *places*.
+
+    A *run* is the places of one point and class. Where rows have groups as well as keys, a group
+    that holds many rows of a point has runs of its own, so that it can be skipped at once.
+    """
 
     rows: np.ndarray  # (n,) the training row at each place
     first: np.ndarray  # (points + 1,) each point's first place
-    keys: np.ndarray  # (n,) as in search.Exclusion
+    keys: np.ndarray  # (n,) as in search.Exclusion; they ascend within a run
+    groups: np.ndarray  # (n,) likewise, or empty
+    stretches: np.ndarray  # (2, s) as `_stretches` gives them
     values: np.ndarray  # (n,) the response, or the class's code
     masses: np.ndarray  # (n,) the row's weight in a vote
-    run_ends: np.ndarray  # (n,) where this point and class end
+    run_ends: np.ndarray  # (n,) where this place's run ends
     sorted_ends: np.ndarray  # (n,) where, within that, the values stop rising
     sums: np.ndarray  # (n + 1, 4) running mass and mass × value, each with its rounding error
 
@@ -25,34 +31,63 @@ class Outcomes(NamedTuple):
 def arrange(
     point_of_row: np.ndarray,
     keys: np.ndarray,
+    groups: np.ndarray,
     values: np.ndarray,
     masses: np.ndarray,
     are_classes: bool,
 ) -> Outcomes:
-    """Arrange the rows; all arrays are (n,)."""
+    """Arrange the rows. All arrays are (n,), but `groups` may be empty."""
     sizes = np.bincount(point_of_row)
     first = np.concatenate([[0], np.cumsum(sizes)])
     rows = np.empty(len(keys), np.int64)
     rows[first[point_of_row]] = np.arange(len(keys))
-    if len(sizes) == len(keys):
-        ends = first[1:]
-        return Outcomes(
-            rows, first, keys[rows], values[rows], masses[rows], ends, ends, np.empty((0, 4))
-        )
-    shared = np.flatnonzero(sizes[point_of_row] > 1)
-    criteria = (keys, values) if are_classes else (values, keys)
-    order = np.lexsort([array[shared] for array in (*criteria, point_of_row)])
-    rows[np.repeat(sizes > 1, sizes)] = shared[order]
+    run_ends = sorted_ends = first[1:]
+    if len(sizes) < len(keys):
+        run_criteria = [values, point_of_row] if are_classes else [point_of_row]  # lexsort's order
+        if len(groups):
+            run_criteria.insert(0, _large_groups(point_of_row, groups, sizes))
+        shared = np.flatnonzero(sizes[point_of_row] > 1)
+        criteria = [keys, *run_criteria] if are_classes else [values, keys, *run_criteria]
+        order = np.lexsort([array[shared] for array in criteria])
+        rows[np.repeat(sizes > 1, sizes)] = shared[order]
+        breaks = np.any([np.diff(array[rows]) != 0 for array in run_criteria], axis=0)
+        run_ends, sorted_ends = _ends(breaks), _ends(breaks | (np.diff(values[rows]) < 0))
     values, masses = values[rows], masses[rows]
-    steps = np.diff(values)
-    breaks = np.diff(point_of_row[rows]) != 0
-    if are_classes:
-        breaks |= steps != 0
     sums = np.zeros((len(rows) + 1 if sizes.max() > _SHORT_RUN else 0, 4))
-    _accumulate(values, masses, sums)
+    if len(sums):
+        _accumulate(values, masses, sums)
+    groups = groups[rows] if len(groups) else groups
     return Outcomes(
-        rows, first, keys[rows], values, masses, _ends(breaks), _ends(breaks | (steps < 0)), sums
+        rows,
+        first,
+        keys[rows],
+        groups,
+        _stretches(groups),
+        values,
+        masses,
+        run_ends,
+        sorted_ends,
+        sums,
     )
+
+
+def _large_groups(point_of_row: np.ndarray, groups: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(n,) each row's group if it has over √m of its point's m rows, or else -1.
+
+    Such groups are fewer than √m, and any other cuts the shared run in at most √m places.
+    """
+    _, pairs, counts = np.unique(
+        point_of_row << 32 | groups, return_inverse=True, return_counts=True
+    )
+    return np.where(counts[pairs] ** 2 > sizes[point_of_row], groups, -1)
+
+
+def _stretches(groups: np.ndarray) -> np.ndarray:
+    """(2, s) for each stretch of one group's places: group << 32 | end, ascending; its start."""
+    starts = np.flatnonzero(np.diff(groups, prepend=-1))
+    codes = groups[starts] << 32 | np.append(starts, len(groups))[1:]
+    order = np.argsort(codes)
+    return np.array([codes[order], starts[order]])
 
 
 def _ends(breaks: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.rules.outcomes import Outcomes, run_totals
-from nearwise.rules.voters import Voters
+from nearwise.rules.voters import Voters, first_at_least
 from nearwise.rules.weights import Ballot
 from nearwise.space.scaling import DEVIATIONS_PER_MAD
 
@@ -23,18 +23,6 @@ Runs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @kernel
-def _first_past(values: np.ndarray, start: int, stop: int, centre: float, bound: float) -> int:
-    """The first place of an ascending run whose value minus `centre` exceeds `bound`."""
-    while start < stop:
-        middle = (start + stop) // 2
-        if values[middle] - centre <= bound:
-            start = middle + 1
-        else:
-            stop = middle
-    return start
-
-
-@kernel
 def _split(
     runs: Runs, outcomes: Outcomes, centre: float, folded: bool, bound: float
 ) -> tuple[float, float, float]:
@@ -44,13 +32,13 @@ def _split(
     """
     says, starts, counts = runs
     values, masses, sums = outcomes.values, outcomes.masses, outcomes.sums
-    floor = np.nextafter(-bound, -np.inf)
+    past = np.nextafter(bound, np.inf)
     total, below, above = 0.0, -np.inf, np.inf
     for voter in range(len(says)):
         if says[voter] > 0:
             start, stop = starts[voter], starts[voter] + counts[voter]
-            low = _first_past(values, start, stop, centre, floor) if folded else start
-            high = _first_past(values, low, stop, centre, bound)
+            low = first_at_least(values, start, stop, -bound, centre) if folded else start
+            high = first_at_least(values, low, stop, past, centre)
             if low < high:
                 total += says[voter] * run_totals(values, masses, sums, low, high)[0]
                 below = max(below, values[high - 1] - centre)
@@ -92,8 +80,8 @@ def _clipped_mean(runs: Runs, outcomes: Outcomes, low: float, high: float) -> tu
     total = moment = inside = 0.0
     for voter in range(len(says)):
         start, stop = starts[voter], starts[voter] + counts[voter]
-        first = _first_past(values, start, stop, 0.0, low)
-        last = _first_past(values, first, stop, 0.0, high)
+        first = first_at_least(values, start, stop, low, 0.0)
+        last = first_at_least(values, first, stop, high, 0.0)
         under = run_totals(values, masses, sums, start, first)[0]
         mass, middle = run_totals(values, masses, sums, first, last)
         over = run_totals(values, masses, sums, last, stop)[0]
@@ -109,11 +97,8 @@ def summarise(
 ) -> np.ndarray:
     """(m,) summaries of SORTED voters; `kind` indexes ROBUST. `fallback` where nobody votes."""
     summaries = np.empty(len(ballot.stops))
-    zero, plain, folded = (
-        np.float64(0),
-        np.bool_(False),
-        np.bool_(True),
-    )  # not literals: one compile
+    # Literals would each compile `_quantile` again.
+    zero, plain, folded = np.float64(0), np.bool_(False), np.bool_(True)
     for query in range(len(summaries)):
         start, stop = voters.offsets[query], ballot.stops[query]
         runs = ballot.says[start:stop], voters.starts[start:stop], voters.counts[start:stop]

@@ -44,9 +44,11 @@ def gather(
 ) -> Voters:
     """The voters of a chunk; `n_classes` is 0 for regression."""
     queries = chunk.queries
-    low = high = np.zeros(len(queries), np.int64)
+    barred = np.zeros((3, len(queries)), np.int64)
+    barred[2] = -1
     if exclusion is not None:
-        low, high = exclusion.low[queries], exclusion.high[queries]
+        _, low, high, _, own = exclusion.take(queries)
+        barred[0], barred[1], barred[2] = low, high, -1 if own is None else own
     ends = outcomes.sorted_ends if detail == Detail.SORTED else outcomes.run_ends
     offsets = np.zeros(len(queries) + 1, np.int64)
     room = len(chunk.points) * 5 // 4 + len(queries)
@@ -55,7 +57,7 @@ def gather(
         counts, starts = np.empty((2, room), np.int64)
         arrays: tuple[Any, ...] = distances, counts, masses, values, starts
         pooled = detail == Detail.POOLED
-        if _gather(chunk, outcomes, ends, low, high, n_classes, pooled, offsets, *arrays):
+        if _gather(chunk, outcomes, ends, barred, n_classes, pooled, offsets, *arrays):
             break
         room *= 3
     distances, counts, masses, values, starts = (array[: offsets[-1]] for array in arrays)
@@ -75,11 +77,13 @@ def gather(
 
 
 @kernel
-def first_at_least(array: np.ndarray, start: int, stop: int, bound: float) -> int:
-    """The first index in [start, stop) of an ascending array whose value is at least `bound`."""
+def first_at_least(
+    array: np.ndarray, start: int, stop: int, bound: float, origin: float = 0
+) -> int:
+    """The first index in [start, stop) of an ascending array whose value - `origin` >= `bound`."""
     while start < stop:
         middle = (start + stop) // 2
-        if array[middle] < bound:
+        if array[middle] - origin < bound:
             start = middle + 1
         else:
             stop = middle
@@ -91,8 +95,7 @@ def _gather(
     chunk: Neighborhoods,
     outcomes: Outcomes,
     ends: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
+    barred: np.ndarray,
     n_classes: int,
     pooled: bool,
     offsets: np.ndarray,
@@ -104,23 +107,33 @@ def _gather(
 ) -> bool:
     """Fill the voters' arrays, or return False if they are too short.
 
-    Keys ascend within a run, so the rows that a query may not use are one stretch of it.
+    `barred` is (3, m): the low, high and own of an Exclusion. Keys ascend within a run, so those
+    that a query may not use are one stretch of it. Its own group may cut out others.
     """
     first, keys, sums = outcomes.first, outcomes.keys, outcomes.sums
     row_values, row_masses = outcomes.values, outcomes.masses
+    ranked, stretch_starts = outcomes.stretches[0], outcomes.stretches[1]
     latest = np.zeros(n_classes + 1, np.int64)  # by class: the last voter made, plus one
     size = 0
-    for query in range(len(low)):
+    for query in range(barred.shape[1]):
+        low, high, own = barred[0, query], barred[1, query], barred[2, query]
         for entry in range(chunk.offsets[query], chunk.offsets[query + 1]):
             point, distance = chunk.points[entry], chunk.distances[entry]
             start = first[point]
             while start < first[point + 1]:
                 stop = resume = ends[start]
-                if low[query] < high[query]:
-                    barred = first_at_least(keys, start, stop, low[query])
-                    if barred < stop and keys[barred] < high[query]:
-                        resume = first_at_least(keys, barred, stop, high[query])
-                        stop = barred
+                if low < high:
+                    cut = first_at_least(keys, start, stop, low)
+                    if cut < stop and keys[cut] < high:
+                        stop, resume = cut, first_at_least(keys, cut, stop, high)
+                # The search has already judged a point that has only one row.
+                if own >= 0 and start < stop and first[point + 1] - first[point] > 1:
+                    next_own = first_at_least(
+                        ranked, np.int64(0), len(ranked), own << 32 | start + 1
+                    )
+                    is_own = next_own < len(ranked) and ranked[next_own] >> 32 == own
+                    if is_own and stretch_starts[next_own] < stop:
+                        stop, resume = stretch_starts[next_own], ranked[next_own] - (own << 32)
                 if start < stop:
                     mass, value = row_masses[start], row_values[start]
                     if stop - start > 1:

@@ -58,9 +58,7 @@ def join(parts: Iterable[Predicted]) -> Predicted:
 
 def try_on(model: Model, cases: Cases) -> Predicted:
     """Predict training cases from the rows that they may use. One that may use none is dropped."""
-    keys = model.cases.keys
-    barred = cases.barred_from(model.cases)
-    cases = cases.take(np.flatnonzero((barred.low > keys.min()) | (barred.high <= keys.max())))
+    cases = cases.take(np.flatnonzero(cases.barred_from(model.cases).allows_any()))
     estimates = model.estimate_cases(cases)
     baseline = np.broadcast_to(model.electorate.prior, estimates.shape)
     return Predicted(

@@ -18,6 +18,6 @@ docs/search.md explains the method and derives the error bound.
 
 from nearwise.search.index import NeighborIndex
 from nearwise.search.metrics import METRICS
-from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
+from nearwise.search.neighborhoods import OPEN_END, Exclusion, Neighborhoods, Tolerance
 
-__all__ = ["METRICS", "Exclusion", "NeighborIndex", "Neighborhoods", "Tolerance"]
+__all__ = ["METRICS", "OPEN_END", "Exclusion", "NeighborIndex", "Neighborhoods", "Tolerance"]

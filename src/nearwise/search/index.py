@@ -174,10 +174,14 @@ class NeighborIndex:
         if not (0 <= tolerance.relative < np.inf and (absolute >= 0).all()):
             raise InputError("A tolerance must be zero or more, and its relative part finite.")
         if exclusion is not None:
+            sizes = {"keys": self.shape[0], "low": count, "high": count}
+            if exclusion.groups is not None or exclusion.own is not None:
+                sizes |= {"groups": self.shape[0], "own": count}
             exclusion = Exclusion(
-                as_vector(exclusion.keys, "exclusion.keys", self.shape[0], np.int64),
-                as_vector(exclusion.low, "exclusion.low", count, np.int64),
-                as_vector(exclusion.high, "exclusion.high", count, np.int64),
+                *(
+                    as_vector(getattr(exclusion, name), f"exclusion.{name}", size, np.int64)
+                    for name, size in sizes.items()
+                )
             )
         tolerance = Tolerance(tolerance.relative, absolute)
         search = self._search(layout, queries, require_k(k), tolerance, exclusion, beyond, picks)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+OPEN_END = 2**63 - 1  # above every key
+
 
 class Neighborhoods(NamedTuple):
     """The neighbours of a chunk of m queries, with everything tied at the k-th place.
@@ -30,9 +32,40 @@ class Exclusion(NamedTuple):
     """Query i may not use the rows whose key is in ``low[i] <= key < high[i]``.
 
     A key per row leaves one row out, a key per group leaves the group out, and keys in time
-    order with an open upper end allow only earlier rows.
+    order with `high` at `OPEN_END` allow only earlier rows. Such an exclusion may have `groups`
+    too: then query i may not use the group ``own[i]`` either, and keys and groups are below 2³¹.
     """
 
     keys: np.ndarray  # (rows,) int64, not negative
     low: np.ndarray  # (queries,) int64
     high: np.ndarray  # (queries,) int64
+    groups: np.ndarray | None = None  # (rows,) int64, not negative
+    own: np.ndarray | None = None  # (queries,) int64
+
+    def take(self, queries: np.ndarray | slice) -> "Exclusion":
+        """The exclusion of some of the queries."""
+        own = None if self.own is None else self.own[queries]
+        return self._replace(low=self.low[queries], high=self.high[queries], own=own)
+
+    def among(self, rows: np.ndarray) -> "Exclusion":
+        """The exclusion in an index of some of the rows."""
+        groups = None if self.groups is None else self.groups[rows]
+        return self._replace(keys=self.keys[rows], groups=groups)
+
+    def lifted(self, free: np.ndarray) -> "Exclusion":
+        """The same, but the queries in the (queries,) mask `free` may use every row."""
+        own = None if self.own is None else np.where(free, -1, self.own)
+        return self._replace(low=np.where(free, OPEN_END, self.low), own=own)
+
+    def bars(self) -> np.ndarray:
+        """(queries, rows) whether the query may not use the row."""
+        barred = (self.low[:, None] <= self.keys) & (self.keys < self.high[:, None])
+        return barred if self.own is None else barred | (self.own[:, None] == self.groups)
+
+    def allows_any(self) -> np.ndarray:
+        """(queries,) whether there is a row that the query may use."""
+        if self.groups is None:
+            return (self.low > self.keys.min()) | (self.high <= self.keys.max())
+        first_group = self.groups[self.keys.argmin()]
+        of_others = self.keys[self.groups != first_group].min(initial=OPEN_END)
+        return self.low > np.where(self.own == first_group, of_others, self.keys.min())

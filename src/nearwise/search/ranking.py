@@ -8,7 +8,7 @@ from nearwise.search.candidates import Candidates
 from nearwise.search.distances import measure
 from nearwise.search.duplicates import Members
 from nearwise.search.emitter import Pointer, entry, step
-from nearwise.search.exclusions import count_below
+from nearwise.search.exclusions import Keys, count_allowed
 from nearwise.search.networks import BLOCK, LAST_KEY, sort_keys
 from nearwise.search.vectors import at, bit_length, float_bits, prefetch
 
@@ -58,7 +58,7 @@ def rank_candidates(
     rules: np.ndarray,
     all_points: np.ndarray,
     members: Members,
-    row_keys: np.ndarray,
+    row_keys: Keys,
     Q: np.ndarray,
     barred: np.ndarray,
     found: Candidates,
@@ -100,10 +100,8 @@ def rank_candidates(
             start = starts[points[size]]
             copies = starts[points[size] + 1] - start
             if rule.excluding and copies > 1:
-                under_high = count_below(at(row_keys, start), copies, barred[1, number])
-                rows -= max(
-                    under_high - count_below(at(row_keys, start), copies, barred[0, number]), 0
-                )
+                low, limit_key = barred[0, number], barred[1, number]
+                copies = count_allowed(rule.excluding, row_keys, start, copies, low, limit_key)
             rows += copies
             size += 1
         if size < count:

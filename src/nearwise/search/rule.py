@@ -21,6 +21,6 @@ RULE = np.dtype(
         ("k", "i8"),
         ("relative", "f8"),  # of the tolerance for ties
         ("beyond", "i8"),
-        ("excluding", "i8"),
+        ("excluding", "i8"),  # 0, or a kind in `exclusions`
     ]
 )

@@ -14,7 +14,7 @@ from nearwise.search.candidates import (
     new_candidates,
     room_for,
 )
-from nearwise.search.exclusions import NO_KEYS
+from nearwise.search.exclusions import GROUPS, NO_KEYS, RANGE
 from nearwise.search.frame import write_columns, write_guide
 from nearwise.search.layout import Layout
 from nearwise.search.leaves import encode_rows, gather_rows
@@ -62,8 +62,8 @@ class Search:
         if tolerance is not None:
             rule["relative"], rule["beyond"] = tolerance.relative, beyond
         if exclusion is not None:
-            rule["excluding"] = True
-            self.keys = layout.keys.arrange(exclusion.keys, layout.members, layout.tree.nodes)
+            rule["excluding"] = RANGE if exclusion.groups is None else GROUPS
+            self.keys = layout.keys.arrange(exclusion, layout.members, layout.tree.nodes)
 
     def map(self, function: Callable[[Neighborhoods], Any], threads: int | None) -> list[Any]:
         """Call `function` on each chunk. The chunks do not depend on the number of threads."""
@@ -179,7 +179,8 @@ class Search:
         barred = _NOTHING_BARRED
         if self.exclusion is not None:
             barred = np.zeros((2, count + PAD), np.int64)
-            barred[:, :count] = self.exclusion.low[which], self.exclusion.high[which]
+            asked = self.exclusion.take(which)
+            barred[:, :count] = asked.low, asked.high if asked.own is None else asked.own
         return Batch(words, squares, units, self._guide(rows), homes, absolute, barred)
 
     def filter(self, rows: np.ndarray, batch: Batch, pool: int) -> tuple[Candidates, int]:
@@ -199,7 +200,7 @@ class Search:
         offsets, beyond = np.empty(len(rows) + 1, np.int64), np.empty(len(rows))
         points, distances = np.empty(entries, np.int64), np.empty(entries)
         rank_candidates(
-            self.rule, self.layout.points, self.layout.members, self.keys.ascending,
+            self.rule, self.layout.points, self.layout.members, self.keys,
             rows, batch.barred, found, np.empty(spare), np.empty(spare, np.int64),
             offsets, points, distances, beyond,
         )  # fmt: skip

@@ -90,7 +90,9 @@ def _comparison(operator: str, lanes: int) -> Any:
 # (values, bound) -> mask, for a float32 or int64 bound
 leaf_at_most = _comparison("<=", LEAF)
 leaf_below = _comparison("<", LEAF)
+leaf_equal = _comparison("==", LEAF)
 group_at_most = _comparison("<=", GROUP)
+group_equal = _comparison("==", GROUP)
 
 
 def _compress(e: Emitter, target: Value, source: Any, mask: Value, total: int) -> None:

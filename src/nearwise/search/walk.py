@@ -12,7 +12,7 @@ from numba import types
 
 from nearwise.search.candidates import Candidates, move_list, tighten
 from nearwise.search.emitter import I64, Emitter, Value, entry, primitive
-from nearwise.search.exclusions import Keys, count_below
+from nearwise.search.exclusions import Keys, count_below, points_allowed, queries_allowed
 from nearwise.search.leaves import Leaves
 from nearwise.search.tiles import TILE, difference_tile, near_box, product_tile
 from nearwise.search.tree import lanes_of
@@ -27,7 +27,6 @@ from nearwise.search.vectors import (
     group_at_most,
     group_positions,
     leaf_at_most,
-    leaf_below,
     leaf_positions,
     lowest_bit,
 )
@@ -45,7 +44,7 @@ class Batch(NamedTuple):
     guide: np.ndarray  # (g, m + PAD), like Tree.boxes
     homes: np.ndarray  # (m,) int64, ascending
     absolute: np.ndarray  # (m,) float64: of the tolerance for ties
-    barred: np.ndarray  # (2, m + PAD) int64: the low and high of an Exclusion
+    barred: np.ndarray  # (2, m + PAD) int64: the two limits that `exclusions` reads
 
 
 def workspace(height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -85,8 +84,8 @@ def walk(
     rule, queries = rules[0], found.queries
     guides, stride = batch.guide.shape
     cutoffs, box_cutoffs = at(found.cutoffs, 0), at(found.cutoffs, stride)
-    lows, highs = at(batch.barred, 0), at(batch.barred, stride)
-    least, greatest = at(keys.of_points, 0), at(keys.of_points, keys.of_points.shape[1])
+    lows, limits = at(batch.barred, 0), at(batch.barred, stride)
+    spans, span_stride = at(keys.of_points, 0), keys.of_points.shape[1]
     scores, points, due = at(found.scores, 0), at(found.points, 0), at(active, PACKET + PAD)
     together = PACKET if leaves.width > 4 else PACKET // 4
     found.pool[0] = min(together, len(queries)) * room
@@ -132,9 +131,9 @@ def walk(
                 mask = near_box(box, guides, guide, stride, at(box_cutoffs, first), rule.norm)
                 mask &= first_bits(end - first) & ~first_bits(begin - first)
                 if rule.excluding:
-                    span = at(keys.of_nodes, 2 * index)
-                    mask &= ~group_at_most(at(lows, first), span[0]) | group_at_most(
-                        at(highs, first), span[1]
+                    span = at(keys.of_nodes, 3 * index)
+                    mask &= queries_allowed(
+                        rule.excluding, span, at(lows, first), at(limits, first)
                     )
                 if whole:
                     group_positions(at(active, count), first, mask)
@@ -191,9 +190,10 @@ def walk(
                         query = queries[np.uint64(number)]
                         mask = leaf_at_most(row, cutoffs[number]) & first_bits(size)
                         if rule.excluding:
-                            mask &= leaf_below(at(least, start), lows[number]) | ~leaf_below(
-                                at(greatest, start), highs[number]
-                            )
+                            mask &= points_allowed(
+                                rule.excluding, at(spans, start), span_stride,
+                                lows[number], limits[number],
+                            )  # fmt: skip
                         tail = query.start + query.count
                         compress(at(scores, tail), row, mask)
                         leaf_positions(at(points, tail), start, mask)

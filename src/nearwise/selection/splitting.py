@@ -63,7 +63,7 @@ def split(cases: Cases, validation: Any, seed: int) -> Splits:
     if isinstance(validation, str) and validation == "loo":
         return Splits(marks, "leave-one-out")
     if is_whole(validation) and 2 <= validation <= MOST_SPLITS:
-        pairs = list(folds(cases, validation, seed))
+        pairs = list(_blocks(cases, validation, seed))
         if len(pairs) < validation:
             raise _too_few(cases, validation)
         marks = splits_from_pairs(pairs, len(cases), "").marks
@@ -78,7 +78,25 @@ def split(cases: Cases, validation: Any, seed: int) -> Splits:
 
 
 def folds(cases: Cases, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Up to `count` pairs of kept and held positions, which never part a group.
+    """Pairs of kept and held positions. Nothing kept is barred to a held row, so it may teach.
+
+    There are up to `count` or, where groups recur in time, twice as many: half of the groups are
+    held at a time, so that the other half's earlier rows can be kept.
+    """
+    if not cases.has_groups_in_time:
+        yield from _blocks(cases, count, seed)
+        return
+    units, halves = cases.units, _deal(cases, seed) % 2
+    for earlier, block in _blocks(cases, count, seed):
+        recur = np.isin(units[earlier], units[block]).mean() > 0.5
+        for held in [block[halves[block] == half] for half in (0, 1)] if recur else [block]:
+            kept = earlier[~np.isin(units[earlier], units[held])]
+            if len(kept) and len(held):
+                yield kept, held
+
+
+def _blocks(cases: Cases, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Up to `count` pairs of kept and held positions, which never part the rows of one key.
 
     In time order, each held block follows all that is kept, and the latest comes first.
     """
@@ -104,7 +122,7 @@ def keyed_by_splits(cases: Cases, splits: Splits) -> Cases:
         return cases  # random resamples, which say nothing about the rows
     keys = np.where(validated.any(axis=0), validated.argmax(axis=0) + 1, 0)
     looks_ahead = ((marks == TRAINING) & (keys > np.arange(len(marks))[:, None])).any()
-    return replace(cases, separation="groups" if looks_ahead else "time", keys=keys, lows=keys)
+    return replace(cases, separation="groups" if looks_ahead else "time", keys=keys, units=keys)
 
 
 def trial_folds(cases: Cases, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -138,7 +156,7 @@ def _time_shares(cases: Cases) -> np.ndarray:
 
 def _deal(cases: Cases, seed: int) -> np.ndarray:
     """Each case's turn when whole groups are shuffled and then dealt class by class."""
-    _, units = np.unique(cases.keys, return_inverse=True)
+    _, units = np.unique(cases.units, return_inverse=True)
     weights = (cases.weights / cases.weights.max()).astype(np.float32)  # whatever their unit
     hashes = np.zeros(units.max() + 1, np.uint64)
     np.add.at(hashes, units, hash_rows(cases.table.values, cases.outcomes, weights, seed=seed))

@@ -10,7 +10,6 @@ from nearwise.model.cases import Cases
 from nearwise.model.model import Model, Poll
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Detail, Voters, draw_ties
-from nearwise.search import Exclusion
 from nearwise.space.hashing import hash_rows
 
 NEIGHBORS = 48  # whatever k the model uses: at k = 1, two wrong rows would vouch for each other
@@ -54,7 +53,7 @@ def map_surroundings(
         if also:
             also(poll)
 
-    barred = Exclusion(model.cases.keys, cases.lows, cases.keys + 1)
+    barred = cases.apart_from(model.cases)
     model.map_polls(visit, cases.table.values, [Rule(NEIGHBORS), *rules], barred, Detail.RUNS)
 
 

@@ -56,7 +56,6 @@ def row_names(fits: FitSet, rows: np.ndarray, first: int = 0, prefix: str = "") 
 
 def _barred(fit: Fit, rows: np.ndarray) -> Exclusion:
     """What validation bars for these rows. One with no response is nobody's neighbour anyway."""
-    keys, low, high = fit.cases.barred_from(fit.model.cases)
+    barred = fit.cases.barred_from(fit.model.cases)
     positions = np.searchsorted(fit.cases.rows, rows).clip(max=len(fit.cases) - 1)
-    is_case = fit.cases.rows[positions] == rows
-    return Exclusion(keys, low[positions] * is_case, high[positions] * is_case)
+    return barred.take(positions).lifted(fit.cases.rows[positions] != rows)

@@ -20,12 +20,14 @@ def stricter_scores(
 
     Everything is learned again, because a distance learned from all rows has seen the answers.
     """
-    if groups is None and cases.separation in ("groups", "copies"):
-        groups = cases.keys.astype(np.float64)
+    if groups is None and (cases.separation in ("groups", "copies") or cases.has_groups_in_time):
+        groups = cases.units.astype(np.float64)
     if times is None and cases.separation == "time":
         times = cases.keys
-    separation, keys, lows, _ = separate(cases.table.values, cases.outcomes, groups, times, "count")
-    cases = replace(cases, separation=separation, keys=keys, lows=lows)
+    separation, keys, units, _ = separate(
+        cases.table.values, cases.outcomes, groups, times, "count"
+    )
+    cases = replace(cases, separation=separation, keys=keys, units=units)
     strict = Fit(fit.settings, cases, split(cases, "loo", 0), fit.recipe)
     strict.memo["spare"] = None  # the recipe is borrowed, and was spared none of these folds
     try:

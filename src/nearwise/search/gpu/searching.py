@@ -21,12 +21,14 @@ class CardSearch(Search):
         self.card = card
 
     def map(self, function: Callable[[Neighborhoods], Any], threads: int | None) -> list[Any]:
+        if self.exclusion is not None and self.exclusion.groups is not None:
+            return super().map(function, threads)  # the card's kernels know only ranges of keys
         count = len(self.Q if self.picks is None else self.picks)
         k = int(self.rule[0]["k"])
         size = self.card.batch_size(k)
         keys = []
         if self.exclusion is not None:
-            keys = self.card.spread_keys(self.keys.of_points[:, : len(self.layout.points)])
+            keys = self.card.spread_keys(self.keys.of_points[:2, : len(self.layout.points)])
         answered = np.zeros(count, bool)
 
         def answer(first: int) -> list[Any]:
@@ -71,7 +73,7 @@ class CardSearch(Search):
         if tolerance is not None:
             tolerance = tolerance._replace(absolute=tolerance.absolute[which])
         if exclusion is not None:
-            exclusion = exclusion._replace(low=exclusion.low[which], high=exclusion.high[which])
+            exclusion = exclusion.take(which)
         search = Search(
             self.layout, self.rows(which), int(rule["k"]), tolerance, exclusion, rule["beyond"]
         )

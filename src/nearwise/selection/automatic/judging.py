@@ -12,7 +12,6 @@ from nearwise.model.model import Model, Poll
 from nearwise.model.settings import Settings
 from nearwise.rules.rule import Rule, ballot_for
 from nearwise.rules.summaries import support
-from nearwise.search import Exclusion
 from nearwise.selection.automatic.calibration import Calibration, Calibrator
 from nearwise.selection.losses import grader_for
 
@@ -180,6 +179,5 @@ class Judge:
 
 
 def _polls(trial: Trial, cases: Cases, rules: Sequence[Rule]) -> list[Poll]:
-    keys, low, high = cases.barred_from(cases)
-    barred = Exclusion(keys, low[trial.held], high[trial.held])
+    barred = cases.barred_from(cases).take(trial.held)
     return trial.model.map_polls(lambda poll: poll, cases.table.values[trial.held], rules, barred)

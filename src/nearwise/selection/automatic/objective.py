@@ -116,8 +116,7 @@ def batch_slopes(
     np.sqrt(np.maximum(distances, _SOFTENING / 2, out=distances), out=distances)
     np.fill_diagonal(distances, _BARRED)
     if (barred := sample.barred) is not None:
-        keys, low, high = barred.keys[batch], barred.low[batch[head]], barred.high[batch[head]]
-        np.putmask(distances, (low[:, None] <= keys) & (keys < high[:, None]), _BARRED)
+        np.putmask(distances, barred.among(batch).take(batch[head]).bars(), _BARRED)
 
     nearest = distances.min(axis=1, keepdims=True)
     votes = nearest - distances

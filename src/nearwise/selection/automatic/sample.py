@@ -66,8 +66,7 @@ def draw_sample(cases: Cases, settings: Settings) -> Sample:
     masses = masses / masses.max()
     masses = (masses * masses.sum() / (masses @ masses)).astype(np.float32)
     outcomes, centre, unit = _standardised(values, masses, kind)
-    barred = cases.barred_from(cases)
-    barred = Exclusion(barred.keys[rows], barred.low[rows], barred.high[rows])
+    barred = cases.barred_from(cases).among(rows).take(rows)
     return Sample(
         kind=kind,
         n_classes=len(cases.response.classes),
@@ -102,7 +101,7 @@ def draw_folds(sample: Sample, cases: Cases, seed: int) -> list[Fold]:
     drawn = []
     for kept, held in masks:
         if sample.barred is not None and cases.separation == "time":
-            held = held & (sample.barred.low > sample.barred.keys.min())
+            held = held & sample.barred.allows_any()
         if kept.sum() > 1 and held.any():
             held = np.flatnonzero(held)
             drawn.append(Fold(np.flatnonzero(kept), held[_evenly(len(held), most)]))
