@@ -172,8 +172,6 @@ def neighborhood(explanation: Explanation, position: int = 0, *, ax: Axes | None
     """
     if not isinstance(explanation, Explanation):
         raise InputError("The neighbourhood plot takes the result of model.explain(X).")
-    if not (is_whole(position) and -len(explanation) <= position < len(explanation)):
-        raise invalid("position", position, f"below {len(explanation)}, the number of rows")
     return draw(draw_neighborhood, explanation.case(position), ax=ax)
 
 

@@ -142,3 +142,28 @@ def test_degenerate_tables_are_explained(kind, X, y):
     assert why.checks["far_from_data"][0]
     assert model.data_value()["value"].is_finite().all()
     assert pickle.loads(pickle.dumps(model)).explain().checks.equals(model.explain().checks)
+
+
+def test_a_training_row_is_listed_with_its_own_outcome_above_its_neighbours():
+    model = nw.KNNRegressor(1, scale="none").fit([[0.0], [1.0], [5.0]], [10.0, 20.0, 70.0])
+    header, (this, nearest) = model.explain(rows=[2]).neighbor_grid()
+    assert header[:3] == ["row", "distance", "weight"]
+    assert (this, nearest) == (["this", "", "", "70", "5"], ["1", "4", "100%", "20", "1"])
+    assert model.explain([[4.0]]).neighbor_grid().lines[0] == ["this", "", "", "", "4"]
+
+
+def test_a_few_queries_judge_only_their_own_neighbours():
+    random = np.random.default_rng(0)
+    model = nw.KNNRegressor(30).fit(random.normal(size=(500, 2)), random.normal(size=500))
+    near = model.explain([[0.0, 0.0], [2.0, 2.0]])
+    assert near.checks["neighbors"].to_list() == [30, 30]
+    _, judged = model._fits.fits[0].memo["outcome_checks"]
+    assert 30 <= np.isfinite(judged.scores).sum() <= 60
+
+
+def test_with_an_exposure_the_headline_gives_the_rate_and_no_median_is_offered():
+    policies = pl.DataFrame({"age": [1.0, 2, 3, 4], "years": [2.0] * 4, "claims": [0, 0, 0, 4]})
+    model = nw.KNNRegressor(4, exposure="years").fit(policies, "claims")
+    lines = model.explain(pl.DataFrame({"age": [2.0], "years": [0.5]})).sentences()
+    assert lines[0].endswith("predicted to be 0.25, or 0.5 per unit of 'years'.")
+    assert "median" not in lines[-1]

@@ -90,7 +90,7 @@ def explain(
         content = [{"target": name, **_plain(why)} for name, why in results]
         console.say_json(content[0] if len(content) == 1 else {"targets": content})
     else:
-        _print([why for _, why in results], max_listed)
+        _print([why for _, why in results])
 
 
 def _plain(why: "Explanation") -> dict[str, Any]:
@@ -103,17 +103,11 @@ def _plain(why: "Explanation") -> dict[str, Any]:
     }
 
 
-def _print(explanations: list["Explanation"], most: int | None) -> None:
-    from nearwise.diagnostics.explain.explanation import NEIGHBORS_SHOWN
-    from nearwise.diagnostics.explain.page import neighbor_grid
-    from nearwise.diagnostics.explain.sentences import sentences
-
+def _print(explanations: list["Explanation"]) -> None:
     for position in range(len(explanations[0])):
         for why in explanations:
             if position or why is not explanations[0]:
                 console.say()
-            case = why.case(position)
-            headline, *lines = sentences(case)
+            headline, *lines = why.sentences(position)
             console.say(headline, *(f"  {line}" for line in lines), "")
-            listed = why.neighbor_columns(slice(position, position + 1), most or NEIGHBORS_SHOWN)
-            console.say_table(*neighbor_grid(case, listed))
+            console.say_table(*why.neighbor_grid(position))

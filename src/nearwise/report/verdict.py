@@ -19,7 +19,7 @@ MODELS = {
 NOTABLY_LESS = 0.98  # of a loss: a smaller gain is not worth the first screen
 _APART = {
     "groups": " and predicted without its own group",
-    "time": " and predicted from earlier rows only",
+    "time": " and predicted only from earlier rows",
     "copies": " and predicted without its copies",
 }
 
@@ -82,10 +82,12 @@ def method(subject: Subject) -> str:
     else:
         some = f"{scored:,} of the " * (scored < len(fit.cases))
         source = f"{some}{counted(len(fit.cases), 'row')}, each treated as new"
+    source += _APART.get(fit.cases.separation, "")
+    source += " of other groups" * fit.cases.has_groups_in_time
     textbook = " The textbook model is the same method without a learned measure of similarity."
     return (
-        f"Each prediction comes from the {similar}. The scores come from {source}"
-        f"{_APART.get(fit.cases.separation, '')}.{textbook * ('textbook' in subject.scores)}"
+        f"Each prediction comes from the {similar}. The scores come from {source}."
+        + textbook * ("textbook" in subject.scores)
     )
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from nearwise.diagnostics.explain.evidence import Evidence
-from nearwise.diagnostics.explain.far import far_details, far_readout
+from nearwise.diagnostics.explain.far import far_readout
 from nearwise.diagnostics.explain.influence import Influence
-from nearwise.diagnostics.explain.routes import Columns, Route, by_query, routes, row_names
+from nearwise.diagnostics.explain.routes import Columns, Route, in_order, routes, row_names
 from nearwise.diagnostics.explain.suspects import all_suspects, suspects_near
 from nearwise.diagnostics.explain.votes import once, vote_of
 from nearwise.model.cases import Response
@@ -33,19 +33,15 @@ def flags_readout(fit: Fit) -> Readout:
 
 
 def check_columns(
-    fits: FitSet,
-    response: Response,
-    queries: Queries,
-    own: np.ndarray | None = None,
-    first: int = 0,
+    fits: FitSet, response: Response, queries: Queries, own: np.ndarray | None, first: int
 ) -> Columns:
     """A line per query. docs/explain.md describes the columns; `own` is as in `routes`."""
-    found = by_query(_read_checks, routes(fits, response, queries, own))
+    found = in_order([_read_checks(route) for route in routes(fits, response, queries, own)])
     estimates, without, plain = found["estimate"], found["without"], found["neighborhood"]
     if queries.exposures is not None:
         without, plain = without * queries.exposures, plain * queries.exposures
     predicted = response.decide(estimates)
-    columns = {"query": found["query"] + first, "prediction": response.restore(predicted)}
+    columns = {"query": found["query"], "prediction": response.restore(predicted)}
     removed = {"prediction_without": response.restore(response.decide(without))}
     if response.classes:  # from here on, all three are about the predicted class
         estimates, without, plain = (
@@ -77,6 +73,8 @@ def _read_checks(route: Route) -> Columns:
         found = suspects.read(vote) | influence.read(poll, vote, estimates)
         return found | evidence.read(poll, vote)
 
-    far = far_details(fit, leaving_out=route.exclusion is not None)
+    far = far_readout(fit, leaving_out=route.exclusion is not None)
     readouts = [Readout(read, [influence.wider], Detail.RUNS), far]
-    return read_model(fit.model, route.queries, readouts, route.exclusion)
+    return read_model(fit.model, route.queries, readouts, route.exclusion) | {
+        "query": route.positions
+    }

@@ -1,17 +1,19 @@
 """The result of `explain`."""
 
 from functools import cached_property
+from html import escape
 from typing import Any
 
 import numpy as np
 
 from nearwise.diagnostics.explain.checks import FLAGS, check_columns
+from nearwise.diagnostics.explain.grid import Grid, grid_of
 from nearwise.diagnostics.explain.neighbors import neighbor_columns
-from nearwise.diagnostics.explain.page import case_html
 from nearwise.diagnostics.explain.routes import Columns
 from nearwise.diagnostics.explain.sentences import Case, sentences
 from nearwise.diagnostics.explain.what_if import what_if_columns
 from nearwise.model.cases import Response
+from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.model.settings import invalid, is_whole
 from nearwise.space.frame import Frame, result_table
@@ -63,41 +65,43 @@ class Explanation:
 
     @cached_property
     def neighbors(self) -> Any:
-        return result_table(self.neighbor_columns(slice(None), self._most), self._library)
+        return self._table(self._neighbors(slice(None), self._most))
 
     @cached_property
     def checks(self) -> Any:
-        return result_table(self._checks, self._library)
+        return self._table(self._checks)
 
     @cached_property
     def what_if(self) -> Any:
-        return result_table(self._columns(what_if_columns, slice(None)), self._library)
+        return self._table(what_if_columns(*self._asked(slice(None))))
 
     def sentences(self, position: int = 0) -> list[str]:
         """The sentences about one of the explained rows, by its position among them."""
         return sentences(self.case(position))
 
+    def neighbor_grid(self, position: int = 0) -> Grid:
+        """A header and lines of text: one of the explained rows, then its nearest neighbours."""
+        one, fit, unseen = self._one(position)
+        outcome = None
+        if self._own is not None and len(known := np.flatnonzero(fit.cases.rows == self._own[one])):
+            outcome = self._response.restore(fit.cases.outcomes[known])[0]
+        found = self._neighbors(one, self._most or NEIGHBORS_SHOWN, suspects=False)
+        return grid_of(fit, self._queries.values[position], unseen, outcome, found)
+
     def case(self, position: int) -> Case:
         """All that is known of one query, for drawing or wording it."""
-        if not (is_whole(position) and -len(self) <= position < len(self)):
-            raise invalid("position", position, f"a place among the {len(self):,} rows explained")
-        position %= len(self)
-        one = slice(position, position + 1)
-        query = self._queries.take(one)
+        one, fit, unseen = self._one(position)
+        checks = {name: column[position] for name, column in self._checks.items()}
         return Case(
             self._fits,
-            next(self._fits.route(self._response, query))[0],
-            query,
+            fit,
+            self._queries.take(one),
             self._own is not None,
-            {name: found[position] for name, found in self._unseen.items() if position in found},
-            {name: column[position] for name, column in self._checks.items()},
-            self.neighbor_columns(one, None),
-            self._columns(what_if_columns, one),
+            unseen,
+            checks | {"query": self._numbers[position]},
+            self._neighbors(one, None),
+            what_if_columns(*self._asked(one)),
         )
-
-    def neighbor_columns(self, part: slice, most: int | None) -> Columns:
-        """The neighbours of some of the queries, as arrays."""
-        return self._columns(neighbor_columns, part, most=most)
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -107,27 +111,50 @@ class Explanation:
         return "\n\n".join([*paragraphs, *self._overview()])
 
     def _repr_html_(self) -> str:
-        most = self._most or NEIGHBORS_SHOWN
-        parts = [
-            case_html(self.case(i), self.neighbor_columns(slice(i, i + 1), most))
-            for i in range(min(len(self), PRINTED))
-        ]
-        parts += [f"<p>{line}</p>" for line in self._overview()]
+        html = ""
+        for position in range(min(len(self), PRINTED)):
+            (headline, *lines), grid = self.sentences(position), self.neighbor_grid(position)
+            body = "".join(f"<tr>{_each('td', line)}</tr>" for line in grid.lines)
+            html += (
+                f"<p>{_each('strong', [headline])}</p><ul>{_each('li', lines)}</ul><table>"
+                f"<thead><tr>{_each('th', grid.header)}</tr></thead><tbody>{body}</tbody></table>"
+            )
+        html += _each("p", self._overview())
         # The classes keep a notebook from reading a pair of dollar signs as a formula.
-        return f'<div class="nearwise tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+        return f'<div class="nearwise tex2jax_ignore mathjax_ignore">{html}</div>'
 
     @cached_property
     def _checks(self) -> Columns:
-        return self._columns(check_columns, slice(None))
+        return check_columns(*self._asked(slice(None)), self._first)
 
-    def _columns(self, make: Any, part: slice, **options: Any) -> Columns:
+    def _neighbors(self, part: slice, most: int | None, suspects: bool = True) -> Columns:
+        columns = neighbor_columns(*self._asked(part), most, self._first, suspects)
+        return columns | {"query": columns["query"] - self._first}
+
+    def _asked(self, part: slice) -> tuple[FitSet, Response, Queries, np.ndarray | None]:
         own = None if self._own is None else self._own[part]
-        queries = self._queries.take(part)
-        columns = make(self._fits, self._response, queries, own, first=self._first, **options)
-        return columns | {"query": self._numbers[part][columns["query"] - self._first]}
+        return self._fits, self._response, self._queries.take(part), own
+
+    def _one(self, position: int) -> tuple[slice, Fit, dict[str, Any]]:
+        """A query's place, the fit that answers it, and its labels that training lacked."""
+        if not (is_whole(position) and -len(self) <= position < len(self)):
+            raise invalid("position", position, f"a place among the {len(self):,} rows explained")
+        position %= len(self)
+        one = slice(position, position + 1)
+        fit, _ = next(self._fits.route(self._response, self._queries.take(one)))
+        unseen = {name: new[position] for name, new in self._unseen.items() if position in new}
+        return one, fit, unseen
+
+    def _table(self, columns: Columns) -> Any:
+        """The user's dataframe, with each query numbered as the row that it is."""
+        return result_table(columns | {"query": self._numbers[columns["query"]]}, self._library)
 
     def _overview(self) -> list[str]:
         if 0 < len(self) <= PRINTED:
             return []
         counts = ", ".join(f"{flag} on {self._checks[flag].sum():,}" for flag in FLAGS)
         return [f"Of all {len(self):,} rows, .checks has {counts}."]
+
+
+def _each(tag: str, texts: list[str]) -> str:
+    return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)

@@ -37,15 +37,12 @@ class Extent(NamedTuple):
         return np.where(np.isnan(values), ~self.gaps, outside) & self.used
 
 
-def far_readout(fit: Fit) -> Readout:
-    """Gives "far_from_data", at the cost of one small search per fit."""
-    detailed = far_details(fit).read
-    return Readout(lambda *poll: {"far_from_data": detailed(*poll)["far_from_data"]})
+def far_readout(fit: Fit, leaving_out: bool = False) -> Readout:
+    """Gives "far_from_data" and its reasons, at the cost of one small search per fit.
 
-
-def far_details(fit: Fit, leaving_out: bool = False) -> Readout:
-    """Adds the "distance", its "distance_limit", and the first field that is "outside", or -1."""
-    extent, limit = extent_of(fit, leaving_out), once(fit, _distance_limit)
+    "outside" is the first field whose value is like none seen, or -1.
+    """
+    extent, limit = once(fit, extent_of, leaving_out), once(fit, _distance_limit)
 
     def read(poll: Poll, *_: object) -> Results:
         voters = poll.voters
@@ -63,14 +60,9 @@ def far_details(fit: Fit, leaving_out: bool = False) -> Readout:
     return Readout(read)
 
 
-def extent_of(fit: Fit, leaving_out: bool = False) -> Extent:
+def extent_of(fit: Fit, leaving_out: bool) -> Extent:
     """With `leaving_out`, a value needs a second row to vouch for it."""
-    if ("extent", leaving_out) not in fit.memo:
-        fit.memo["extent", leaving_out] = _extent(fit, int(leaving_out and len(fit.pool) > 2))
-    return fit.memo["extent", leaving_out]
-
-
-def _extent(fit: Fit, own: int) -> Extent:
+    own = int(leaving_out and len(fit.pool) > 2)
     table = fit.model.cases.table
     values = table.values
     lows, highs = values.min(axis=0), values.max(axis=0)  # NaN wherever one is missing

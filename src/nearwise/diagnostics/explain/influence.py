@@ -39,8 +39,9 @@ class Influence:
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self._model, self._response = fit, fit.model, fit.cases.response
+        self._classes = bool(self._response.classes)
         self.wider = replace(fit.recipe.rule, k=fit.recipe.rule.k + 1)
-        self._far = FAR_SWING if self._response.classes else FAR_MOVE * once(fit, usual_spread)
+        self._far = FAR_SWING if self._classes else FAR_MOVE * once(fit, usual_spread)
         self._nearest_tried = _NEAREST_TRIED * (self.wider.summary == "linear")
         self._standouts = _standouts(self._model.electorate.outcomes)
 
@@ -67,13 +68,11 @@ class Influence:
 
         best, without = np.full(len(estimates), len(seats)), estimates.copy()
         largest = np.full(len(estimates), -1.0)
-        queries, leanings = (
-            vote.queries[seats],
-            self._leanings(poll, vote, seats, places, estimates),
-        )
+        queries = vote.queries[seats]
+        by_pull = self._shortlist_scores(poll, vote, seats, places, estimates)
         ranks = spread_out(np.bincount(queries))[1]
         by_rank = (ranks == rank for rank in range(min(nearest, self.wider.k)))
-        for scores in chain(leanings, by_rank):
+        for scores in chain(by_pull, by_rank):
             tried = first_largest(scores, queries, len(estimates))
             rest = without_rows(poll.voters, outcomes, voters[tried], cut[tried], self._classes)
             again = next(model.estimates([model.recipe.rule], poll._replace(voters=rest)))
@@ -88,10 +87,6 @@ class Influence:
             "influential_weight": weights[best],
             "without": without,
         }
-
-    @property
-    def _classes(self) -> bool:
-        return bool(self._response.classes)
 
     def _moves(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
         """(m,) how far each estimate moved. A change of class adds 1, to outrank all else."""
@@ -110,7 +105,7 @@ class Influence:
         places[long] = self._standouts[starts[long], ranks[long]].clip(starts[long], last)
         return seats, places
 
-    def _leanings(
+    def _shortlist_scores(
         self, poll: Poll, vote: Vote, seats: np.ndarray, places: np.ndarray, estimates: np.ndarray
     ) -> list[np.ndarray]:
         """Scores of the seats. The highest under each makes the shortlist."""
@@ -133,11 +128,11 @@ class Influence:
 
 def _standouts(outcomes: Outcomes) -> np.ndarray:
     """(n, 3) by place: those in its run that pull up most, pull down most and weigh most."""
-    ends, runs = np.unique(outcomes.run_ends, return_inverse=True)
-    if np.diff(ends, prepend=0).max() <= _SHORT_RUN:
+    if (outcomes.run_ends - np.arange(len(outcomes.rows))).max() <= _SHORT_RUN:
         return np.empty((0, 3), np.int64)
+    runs = np.cumsum(np.diff(outcomes.run_ends, prepend=outcomes.run_ends[0]) > 0)
     values, masses = outcomes.values, outcomes.masses
     means = np.bincount(runs, masses * values) / np.bincount(runs, masses)
     pulls = masses * (values - means[runs])
-    firsts = [first_largest(scores, runs, len(ends)) for scores in (pulls, -pulls, masses)]
+    firsts = [first_largest(scores, runs, runs[-1] + 1) for scores in (pulls, -pulls, masses)]
     return np.column_stack(firsts)[runs]

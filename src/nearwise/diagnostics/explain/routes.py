@@ -1,6 +1,6 @@
 """Taking each query to its fit, with a training row left out of its own neighbourhood."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,11 +29,6 @@ def routes(
     for fit, positions in fits.route(response, queries):
         barred = None if own is None or not len(own) else _barred(fit, own[positions])
         yield Route(fit, positions, queries.take(positions), barred)
-
-
-def by_query(answer: Callable[[Route], Columns], all_routes: Iterator[Route]) -> Columns:
-    """Each route's columns, which have a line per query, back in the queries' order."""
-    return in_order([answer(route) | {"query": route.positions} for route in all_routes])
 
 
 def in_order(parts: Sequence[Columns]) -> Columns:

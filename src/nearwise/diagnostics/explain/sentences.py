@@ -1,10 +1,11 @@
 """One query's explanation in words, with the user's column names and units."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearwise.diagnostics.explain.cells import outcome_text, prediction_text, value_text
 from nearwise.diagnostics.explain.far import extent_of, rank_of
 from nearwise.diagnostics.explain.influence import FAR_MOVE, usual_spread
 from nearwise.diagnostics.explain.routes import Columns
@@ -14,13 +15,11 @@ from nearwise.fitting.describing import rule_in_words
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.rules.robust import ROBUST
-from nearwise.space.scaling import robust_spread
 from nearwise.space.table import label_of
 from nearwise.tables.text import printable, quoted
-from nearwise.wording import amount, as_given, counted, percent
+from nearwise.wording import amount, counted, percent
 
 _NAMED = 3  # rows or columns in a sentence
-_SAMPLE = 1_000  # rows that show how many digits a column needs
 _EXTREME = 2  # usual spreads from the prediction
 
 
@@ -47,32 +46,12 @@ def sentences(case: Case) -> list[str]:
     return [printable(line) for line in lines if line]
 
 
-def outcome_text(case: Case, value: Any) -> str:
-    """A class, or an amount with the digits that tell it from the others."""
-    if case.fit.cases.response.classes:
-        return as_given(value)
-    return as_given(value, once(case.fit, usual_spread))
-
-
-def value_text(case: Case, position: int, value: Any) -> str:
-    """A value of the predictor at this position, in the same way."""
-    return as_given(value, once(case.fit, _spreads)[position])
-
-
-def _spreads(fit: Fit) -> list[float]:
-    values = fit.model.cases.table.values
-    present = (column[~np.isnan(column)] for column in values[:: len(values) // _SAMPLE + 1].T)
-    return [robust_spread(column) if len(column) else 0.0 for column in present]
-
-
-def _outcome(case: Case, value: Any) -> str:
-    return quoted(label_of(value)) if case.fit.cases.response.classes else outcome_text(case, value)
+def _outcome(case: Case, value: Any, text: Callable[[Fit, Any], str] = outcome_text) -> str:
+    return quoted(label_of(value)) if case.fit.cases.response.classes else text(case.fit, value)
 
 
 def _estimate(case: Case, value: Any) -> str:
-    if case.fit.cases.response.classes:
-        return quoted(label_of(value))
-    return amount(value, once(case.fit, usual_spread))
+    return _outcome(case, value, prediction_text)
 
 
 def _row(row: int, name: Any) -> str:
@@ -92,6 +71,9 @@ def _headline(case: Case) -> str:
     text += _estimate(case, checks["prediction"])
     if "probability" in checks:
         text += f", with probability {percent(checks['probability'])}"
+    elif (at_risk := case.query.at_risk) is not None and at_risk[0]:
+        rate = amount(checks["prediction"] / at_risk[0])
+        text += f", or {rate} per unit of {quoted(case.fits.roles['exposure'])}"
     return text + "."
 
 
@@ -106,13 +88,15 @@ def _method(case: Case) -> Iterator[str]:
             yield f"Only rows whose {quoted(by.name)} is {quoted(by.levels[fit.group])} serve."
     if case.left_out:
         also = {"rows": "", "copies": ", with its copies", "groups": ", with its group"}
-        yield f"This training row is left out{also.get(fit.cases.separation, ', with later rows')}."
+        also["time"] = ", with later rows" + " and its group" * fit.cases.has_groups_in_time
+        yield f"This training row is left out{also[fit.cases.separation]}."
         if fit.settings.automatic:
             yield "The distance may have been learned with it."
     if checks["neighbors"] > fit.recipe.rule.k:
         yield f"With ties, {checks['neighbors']:,} rows take part."
     if checks["effective_neighbors"] < 0.95 * checks["neighbors"]:
-        yield f"They count as {checks['effective_neighbors']:,.1f} rows of equal weight."
+        effective = round(float(checks["effective_neighbors"]), 1)
+        yield f"They count as {amount(effective)} row{'s' * (effective != 1)} of equal weight."
     if checks["correction"] and "probability" in checks:
         shares = percent(checks["neighborhood"]), percent(checks["probability"])
         yield "The class has {} of the vote, which the model corrects to {}.".format(*shares)
@@ -179,10 +163,8 @@ def _outcomes(case: Case) -> Iterator[str]:
     if not checks["suspect_weight"]:
         yield f"Outcomes: the audit finds no {kind} among the neighbours."
     else:
-        share, line = (
-            percent(checks["suspect_weight"]),
-            int(np.argmax(found["weight"] * found["suspect"])),
-        )
+        share = percent(checks["suspect_weight"])
+        line = int(np.argmax(found["weight"] * found["suspect"]))
         example = f"{_neighbour(case, line)} with {_outcome(case, found['outcome'][line])}"
         example = f", such as {example}," if found["suspect"][line] else ""
         if checks["suspect_outcome"]:
@@ -218,7 +200,7 @@ def _damped(case: Case) -> Iterator[str]:
 
 
 def _distance(case: Case) -> Iterator[str]:
-    checks, extent = case.checks, extent_of(case.fit, case.left_out)
+    checks, extent = case.checks, once(case.fit, extent_of, case.left_out)
     reasons = []
     for position in np.flatnonzero(extent.outside(case.query.values)[0])[:_NAMED]:
         field, value = case.fits.table.fields[position], case.query.values[0, position]
@@ -232,7 +214,7 @@ def _distance(case: Case) -> Iterator[str]:
             continue
         else:
             three = field.restore(np.array([value, extent.lows[position], extent.highs[position]]))
-            texts = [value_text(case, position, each) for each in three]
+            texts = [value_text(case.fit, position, each) for each in three]
             reason = "is {}, outside the training range of {} to {}".format(*texts)
         reasons.append(f"{quoted(field.name)} {reason}")
     which = ("", "second ", "third ", "fourth ", "fifth ")[rank_of(case.fit) - 1]
@@ -267,5 +249,7 @@ def _influence(case: Case) -> Iterator[str]:
 def _what_if(case: Case) -> Iterator[str]:
     rules: dict[str, list[str]] = {}  # by the prediction that they give
     for rule, value in zip(case.what_if["rule"][1:], case.what_if["prediction"][1:], strict=True):
-        rules.setdefault(_estimate(case, value), []).append(rule)
+        if rule != "median" or case.query.exposures is None:  # the median rate is mostly 0
+            words = "a plain vote" if rule == "vote" else rule
+            rules.setdefault(_estimate(case, value), []).append(words)
     yield f"What if: {'; '.join(f'{y} under ' + ', '.join(names) for y, names in rules.items())}."

@@ -13,7 +13,6 @@ from nearwise.rules.robust import ROBUST
 from nearwise.rules.voters import Detail
 
 REAL_WEIGHT = 0.1
-_FEW = 0.05  # queries with fewer neighbours than this share of the table judge only those
 
 
 class Suspects:
@@ -46,7 +45,7 @@ def suspects_near(route: Route) -> Suspects:
     """Enough of the suspects for these queries, so that a few do not pay for a whole audit."""
     fit, model = route.fit, route.fit.model
     rule, count = fit.recipe.rule, len(fit.pool)
-    if not 0 < len(route.positions) * rule.k < _FEW * count:
+    if not 0 < len(route.positions) * rule.k < count:
         return once(fit, all_suspects)
 
     def runs(poll: Poll) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A ballot itemised, in arrays that grow with the voters and not with the rows that they hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -78,9 +78,9 @@ class RunSums:
         return sums
 
 
-def once(fit: Fit, make: Callable[[Fit], Result]) -> Result:
-    """``make(fit)``, worked out on the first call only."""
-    key = make.__module__, make.__qualname__
+def once(fit: Fit, make: Callable[..., Result], *arguments: Hashable) -> Result:
+    """``make(fit, *arguments)``, worked out on the first call only."""
+    key = make.__module__, make.__qualname__, *arguments
     if key not in fit.memo:
-        fit.memo[key] = make(fit)
+        fit.memo[key] = make(fit, *arguments)
     return fit.memo[key]

@@ -15,18 +15,13 @@ _PLAIN = ("mean", "vote", "1/d", "median")  # of the outcomes as they are, with 
 
 
 def what_if_columns(
-    fits: FitSet,
-    response: Response,
-    queries: Queries,
-    own: np.ndarray | None = None,
-    first: int = 0,
+    fits: FitSet, response: Response, queries: Queries, own: np.ndarray | None
 ) -> Columns:
     """A line per query and rule, the model's own first. `own` is as in `routes`."""
-    columns = in_order([_try_rules(route) for route in routes(fits, response, queries, own)])
-    return columns | {"query": columns["query"] + first}
+    return in_order([_try_rules(route) for route in routes(fits, response, queries, own)])
 
 
-def other_rules(fit: Fit) -> dict[str, Rule]:
+def _other_rules(fit: Fit) -> dict[str, Rule]:
     """The plain rules at the model's k, then the model's rule at other values of k."""
     rule = fit.recipe.rule
     rules = {
@@ -43,7 +38,7 @@ def other_rules(fit: Fit) -> dict[str, Rule]:
 
 def _try_rules(route: Route) -> Columns:
     model, response = route.fit.model, route.fit.cases.response
-    named = other_rules(route.fit)
+    named = _other_rules(route.fit)
     rules = list(named.values())
 
     def estimate(name: str, poll: Poll) -> np.ndarray:

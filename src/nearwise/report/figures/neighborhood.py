@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearwise.diagnostics.explain.sentences import Case, outcome_text
+from nearwise.diagnostics.explain.cells import prediction_text
+from nearwise.diagnostics.explain.sentences import Case
 from nearwise.report.figures.canvas import BLUE, GREY, INK, ORANGE, legend, short
 from nearwise.report.figures.scales import amount_axis
 from nearwise.wording import percent
@@ -27,7 +28,7 @@ def neighborhood(ax: Axes, case: Case) -> None:
         amount_axis(ax, "y", np.append(heights, level), name)
     amount_axis(ax, "x", np.append(distances, 0), "Distance from this row", stretch=False)
     handles: list[Any] = [ax.axhline(level, color=INK, lw=1.2, linestyle="--")]
-    labels = [f"Predicted: {short(outcome_text(case, case.checks['prediction']), 16)}"]
+    labels = [f"Predicted: {short(prediction_text(case.fit, case.checks['prediction']), 16)}"]
     sizes = 12 + 260 * weights / max(weights.max(initial=0), 0.15)
     for chosen, marker, colour, label in (
         (~found["suspect"], "o", BLUE, "Neighbour"),

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearwise.diagnostics.audit.sentences import Wording
-from nearwise.diagnostics.explain.neighbors import neighbor_columns
-from nearwise.diagnostics.explain.page import neighbor_grid
-from nearwise.diagnostics.explain.sentences import Case, outcome_text
+from nearwise.diagnostics.explain.explanation import Explanation
 from nearwise.errors import at_command_line
 from nearwise.model.fitset import FitSet
 from nearwise.report.blocks import Finding, Fold, Heading, Points, Section, Table, Text
@@ -80,7 +78,7 @@ def section(subject: Subject, plan: Plan) -> Section:
     if sampled := len(found.numbers) < total:
         text += f" This audit is of a sample: {len(found.numbers):,} of the {total:,} rows."
     chosen = [_highest(scores, flags, most * plan.rows) for scores, flags, _, most in listings]
-    tables = _neighbours(subject, found, np.unique(np.concatenate(chosen)))
+    tables = {row: _neighbours(subject, found.numbers[row]) for row in np.concatenate(chosen)}
     blocks: list[Any] = [Text(text)]
     for (question, points), listed, (*_, reason, _) in zip(
         wording.points().items(), chosen, listings, strict=True
@@ -105,24 +103,16 @@ def _highest(scores: np.ndarray, flags: np.ndarray, most: int) -> np.ndarray:
     return flagged[np.argsort(-scores[flagged], kind="stable")[:most]]
 
 
-def _neighbours(subject: Subject, found: Audited, chosen: np.ndarray) -> dict[int, Table]:
-    """Each of these audited rows among its neighbours in the whole table, from one search."""
-    if not len(chosen):
-        return {}
-    fits, response, rows = subject.fits, subject.response, found.numbers[chosen]
-    queries = fits.training_queries().take(rows)
-    columns = neighbor_columns(fits, response, queries, rows, _NEIGHBOURS, first=1)
+def _neighbours(subject: Subject, row: int) -> Table:
+    """A row of the user's table among its neighbours in the whole of it."""
+    fits, own = subject.fits, np.array([row])
+    queries = fits.training_queries().take(own)
+    header, lines = Explanation(
+        fits, subject.response, queries, own, 1, most=_NEIGHBOURS
+    ).neighbor_grid()
     caption = "This row, then its nearest neighbours, in the columns where they differ most."
-    tables = {}
-    for place, row in enumerate(chosen):
-        own = {name: column[columns["query"] == place + 1] for name, column in columns.items()}
-        case = Case(fits, subject.fit, queries.take(slice(place, place + 1)), True, {}, {}, own, {})
-        header, lines = neighbor_grid(case, own)
-        if not np.isnan(outcome := found.rows.outcomes[[row]]):
-            lines[0][header.index("weight") + 1] = outcome_text(case, response.restore(outcome)[0])
-        lines = [[short(cell, 20) for cell in line] for line in lines]
-        tables[row] = Table([short(name, 30) for name in header], lines, caption=caption, marked=0)
-    return tables
+    lines = [[short(cell, 20) for cell in line] for line in lines]
+    return Table([short(name, 30) for name in header], lines, caption=caption, marked=0)
 
 
 def _findings(found: Audited, sampled: bool) -> list[Finding]:

@@ -1,0 +1,33 @@
+"""A fit's outcomes and predictors as text, with the digits that tell their values apart."""
+
+from typing import Any
+
+import numpy as np
+
+from nearwise.diagnostics.explain.influence import usual_spread
+from nearwise.diagnostics.explain.votes import once
+from nearwise.model.fit import Fit
+from nearwise.space.scaling import robust_spread
+from nearwise.wording import amount, as_given
+
+_SAMPLE = 1_000  # rows that show how many digits a column needs
+
+
+def outcome_text(fit: Fit, value: Any) -> str:
+    """A training row's class or amount."""
+    return as_given(value, 0.0 if fit.cases.response.classes else once(fit, usual_spread))
+
+
+def prediction_text(fit: Fit, value: Any) -> str:
+    return as_given(value) if fit.cases.response.classes else amount(value, once(fit, usual_spread))
+
+
+def value_text(fit: Fit, position: int, value: Any) -> str:
+    """A value of the predictor at this position."""
+    return as_given(value, once(fit, _spreads)[position])
+
+
+def _spreads(fit: Fit) -> list[float]:
+    values = fit.model.cases.table.values
+    present = (column[~np.isnan(column)] for column in values[:: len(values) // _SAMPLE + 1].T)
+    return [robust_spread(column) if len(column) else 0.0 for column in present]
