@@ -246,3 +246,15 @@ def test_what_is_not_a_table_is_named(reading, contents, message):
 
 def test_another_encoding_can_be_given(reading):
     assert reading("a,b\nŁódź,1\n".encode("cp1250"), encoding="cp1250").table.item(0, 0) == "Łódź"
+
+
+@pytest.mark.parametrize("name", ["Zürich", "Łódź", "東京"])
+@pytest.mark.parametrize("stray", [b"\xe9", b"\x81"])
+def test_a_stray_byte_in_utf8_is_refused_by_line(reading, name, stray):
+    with pytest.raises(InputError, match=f"line 3: the byte 0x{stray.hex().upper()} is not UTF-8"):
+        reading(f"town,n\n{name},1\n".encode() + stray + b"x,2\n")
+
+
+def test_windows_1252_that_holds_utf8_by_chance_is_read(reading):
+    text = "town,n\n" + "Zürich,1\n" * 20 + "„Fuß“,2\n"
+    assert reading(text.encode("cp1252")).table.item(-1, 0) == "„Fuß“"

@@ -40,6 +40,7 @@ TEXTS = {
     "inches": HEADER + lines(0, 50) + '5" nail,1,1\n' + lines(),
     "late accent": HEADER + lines() + "é,1,1\n",
     "short row": HEADER + lines() + "a,1\n" + lines(),
+    "empty cells": HEADER + lines(0, 300) + ",,\n" + lines(300),
     "commas": (HEADER + lines()).replace(",", ";").replace(".", ","),
 }
 PACKINGS = {
@@ -55,14 +56,33 @@ def places(reading):
     return [reading.place(row) for row in range(reading.table.height)]
 
 
-@pytest.mark.parametrize("name", TEXTS)
-def test_the_shortcut_changes_nothing(reading, name, request):
-    ordinary = reading(TEXTS[name])
+# What only the whole column shows, and so batches cannot.
+WHOLE_TEXTS = TEXTS | {
+    "late code": HEADER + lines() + "a,0123,1\n",
+    "late quoted code": HEADER + lines() + 'a,"0123",1\n',
+    "first code": "0123,1.5\n" + "".join(f"{n},{n / 8}\n" for n in range(600)),
+    "months": "when,n\n" + "".join(f"{n % 12 + 1}.2022,{n}\n" for n in range(600)),
+    "days": "when,n\n" + "".join(f"202203{n % 19 + 10},{n}\n" for n in range(600)),
+    "namibia": "land,n\n" + "DE,1\nNA,2\nFR,3\n" * 200,
+}
+
+
+@pytest.mark.parametrize("name", WHOLE_TEXTS)
+def test_the_shortcut_changes_nothing(reading, name, request, tmp_path):
+    ordinary = reading(WHOLE_TEXTS[name])
     request.getfixturevalue("small_pieces")
-    quick = reading(TEXTS[name])
+    quick = reading(WHOLE_TEXTS[name])
+    (path := tmp_path / "[a].csv").write_bytes(WHOLE_TEXTS[name].encode())
+    assert_frame_equal(read(path, copy=False).table, ordinary.table, check_exact=True)
+    assert quick.lined_up(quick.table).equals(ordinary.lined_up(ordinary.table))
     assert_frame_equal(quick.table, ordinary.table, check_exact=True)
     assert quick.cells.equals(ordinary.cells) and places(quick) == places(ordinary)
     assert (quick.notes, quick.formats) == (ordinary.notes, ordinary.formats)
+
+
+def test_a_late_leading_zero_makes_labels_as_an_early_one_does(reading):
+    found = reading(HEADER + lines(0, 20_000) + "a,0123,1\n")
+    assert found.table["size"][-1] == "0123" and found.table["cost"].dtype == pl.Float64
 
 
 def test_a_plain_file_takes_the_shortcut(reading, small_pieces):

@@ -263,3 +263,27 @@ def test_a_model_remembers_what_meant_missing(reading):
 def test_a_date_order_is_not_carried_into_another_locale(reading):
     with pytest.raises(InputError, match="--date-order"):
         reading("x;y\n01/02/2024;b\n", reading("x,y\n02/13/2024,b\n").formats)
+
+
+@pytest.mark.parametrize(
+    "spelling", ["{:02}.2022", "{}.2022", "{:02}-2022", "{}/2022", "2022.{:02}", "2022M{:02}"]
+)
+def test_a_month_and_its_year_are_a_date(column, spelling):
+    months = [3, 10, 11, 12]
+    assert column(map(spelling.format, months)) == [date(2022, month, 1) for month in months]
+
+
+def test_months_and_numbers_that_look_alike_are_told_apart(reading, column):
+    assert column(["03.2022"]) == [date(2022, 3, 1)]
+    assert reading("month,n\n11.2022,1\n").table.item(0, 0) == date(2022, 11, 1)
+    assert column(["11.2022"], expected={"type": "date"}) == [date(2022, 11, 1)]
+    assert column(["03.2022"], as_number="x") == [3.2022]
+    for numbers in (["1.1987", "1.2003", "1.2022"], ["1.2001", "2.2002", "3.2003", "4.5"]):
+        assert column(numbers) == list(map(float, numbers))
+    weeks = [f"{week:02}.2022" for week in range(1, 53)]
+    assert column(weeks) == weeks and column(weeks[:14]) == weeks[:14]
+
+
+def test_a_number_among_dates_is_refused(column):
+    with pytest.raises(InputError, match="holds '45352'"):
+        column([f"2024-03-{day}" for day in range(10, 30)] + ["45352"])

@@ -55,6 +55,21 @@ def test_cells_pass_through_as_written_and_new_numbers_follow_their_locale(tmp_p
     assert pl.read_parquet(tmp_path / "out.parquet").row(0) == ("01234", 1234.5, " Süd ", 0.5)
 
 
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet", "out.xlsx"])
+def test_new_columns_line_up_with_a_spreadsheet_that_has_empty_rows(tmp_path, reading, name):
+    source = reading("a,b\n1,x\n,\n2,y\n\n3,z\n,\n")
+    write_table(source.cells.with_columns(new=7), path := tmp_path / name, source)
+    load = {".csv": pl.read_csv, ".parquet": pl.read_parquet}.get(path.suffix)
+    written = load(path) if load else pl.read_excel(path, drop_empty_rows=False)
+    assert written.rows() == [(1, "x", 7), (None, None, None), (2, "y", 7), (3, "z", 7)]
+
+
+def test_a_table_of_other_rows_gets_no_empty_ones(tmp_path, reading):
+    source = reading("a,b\n1,x\n,\n2,y\n")
+    write_table(source.cells.reverse(), tmp_path / "out.csv", source)
+    assert (tmp_path / "out.csv").read_text() == "a,b\n2,y\n1,x\n"
+
+
 def test_control_characters_do_not_reach_a_terminal(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     write_table(pl.DataFrame({"a\x07": ["\x1b[2J\x9b\u202e"]}), None)

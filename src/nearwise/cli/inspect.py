@@ -32,14 +32,14 @@ def inspect(data: Data, /, *, json: Flag = False, reading: ReadingOptions = Read
     from nearwise.tables import read
 
     # No column is needed, so that trouble in one does not hide the others.
-    found = read(data, reading, needed=())
+    found = read(data, reading, needed=(), copy=False)
     frame = Frame(found.table, found.place)
     columns = [
         {
             "name": column.name,
             "type": _type(column.name, found),
             "missing": column.null_count(),
-            "distinct": None if column.dtype.is_nested() else column.drop_nulls().n_unique(),
+            "distinct": _distinct(column),
             "role": "unreadable" if column.name in found.problems else _role(frame, column),
             "values": _values(column),
         }
@@ -81,6 +81,14 @@ def _type(name: str, found: "Reading") -> str:
     return ", ".join(filter(None, details))
 
 
+def _distinct(cells: "pl.Series") -> int | None:
+    import numpy as np
+
+    if cells.dtype.is_float() and cells.count():  # NumPy sorts them several times faster.
+        return len(np.unique(cells.drop_nulls().to_numpy()))
+    return None if cells.dtype.is_nested() else cells.drop_nulls().n_unique()
+
+
 def _role(frame: "Frame", cells: "pl.Series") -> str:
     from nearwise.space.roles import counts_rows, identifies_rows, looks_like_codes
 
@@ -94,7 +102,7 @@ def _role(frame: "Frame", cells: "pl.Series") -> str:
         return "left out: identifies rows"
     if counts_rows(column):
         return "left out: numbers the rows"
-    if cells.n_unique() == 1 or (not column.field.has_levels and cells.min() == cells.max()):
+    if cells.n_unique() == 1 if column.field.has_levels else cells.min() == cells.max():
         return "adds nothing: constant"
     if looks_like_codes(column):
         return "quantity, or --categorical if codes"

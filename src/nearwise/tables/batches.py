@@ -9,22 +9,21 @@ from pathlib import Path
 import polars as pl
 
 from nearwise.errors import InputError, listed, option
+from nearwise.tables.formats.decoding import with_byte_newlines
+from nearwise.tables.formats.parquet_batches import parquet_bodies
 from nearwise.tables.formats.sources import (
     Readable,
     Source,
-    damage_reported,
     format_of,
     opened,
-    whole,
+    unpacked,
 )
-from nearwise.tables.formats.streams import BLOCK, Stream, cuttable, pieces
-from nearwise.tables.formats.typed_files import typed_body
+from nearwise.tables.formats.streams import BLOCK, Stream, pieces
 from nearwise.tables.grid import Body
 from nearwise.tables.layout.body import NoRows
-from nearwise.tables.limits import check_shape
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.reading import Needed, Reading, find_table, with_types
-from nearwise.tables.text import printable, quoted
+from nearwise.tables.text import quoted
 from nearwise.tables.values.inference import Expected
 
 BATCH_BYTES, BATCH_CELLS = 8 << 20, 1_000_000
@@ -45,10 +44,10 @@ def read_batches(
     """
     options, expected = options or ReadOptions(), expected or {}
     formats, names = dict(expected), None
-    for name, body, done in _bodies(source, options, expected):
+    for body, done in _bodies(source, options, expected):
         if names is not None:
             _conform(body, names)
-        reading = replace(with_types(name, body, options, formats, needed), fraction_done=done)
+        reading = replace(with_types(body, options, formats, needed), fraction_done=done)
         names = reading.table.columns
         _learn(formats, reading, expected)
         yield reading
@@ -87,39 +86,38 @@ def _learn(formats: dict, reading: Reading, fitted: Expected) -> None:
 
 def _bodies(
     source: Readable, options: ReadOptions, expected: Expected
-) -> Iterator[tuple[str, Body, float | None]]:
+) -> Iterator[tuple[Body, float | None]]:
+    """Each batch's cells, with the fraction of the file that is read."""
     if isinstance(source, str | os.PathLike) and os.fspath(source) != "-" and Path(source).is_dir():
-        yield from _parquet_bodies(Path(source), _parquet_files(Path(source)))
+        yield from parquet_bodies(Path(source), BATCH_CELLS)
         return
     with opened(source) as (name, path, file):
         head = file.read(BLOCK)
         size = path.stat().st_size if path and path.is_file() else None
         if path and size and format_of(name, head, path) == "Parquet":
-            yield from _parquet_bodies(path.parent, [path])
+            yield from parquet_bodies(path, BATCH_CELLS)
         elif len(head) < BLOCK or isinstance(head, str):
-            yield name, find_table(whole(name, path, head + file.read()), options, expected), 1.0
+            yield find_table(unpacked(name, path, head + file.read()), options, expected), 1.0
         else:
             stream = Stream(name, head, file)
             stream.check_head()
-            for body, continued in _stream_bodies(stream, path, options, expected):
-                yield (
-                    name,
-                    body,
-                    1.0 if not continued else min(stream.done / size, 0.999) if size else None,
-                )
+            for body in _stream_bodies(stream, path, options, expected):
+                done = min(stream.done / size, 0.999) if size else None
+                yield body, done if body.grid.continued else 1.0
 
 
 def _stream_bodies(
     stream: Stream, path: Path | None, options: ReadOptions, expected: Expected
-) -> Iterator[tuple[Body, bool]]:
+) -> Iterator[Body]:
     """Each later piece is read under a copy of the header, with the first one's guesses fixed."""
     name, blocks = stream.name, stream.blocks()
     first = next(blocks, b"")
     blocks = chain([first], blocks)
     if format_of(name, first, path) != "text":
-        yield find_table(whole(name, path, b"".join(blocks)), options, expected), False
+        yield find_table(unpacked(name, path, b"".join(blocks)), options, expected)
         return
-    blocks, options = cuttable(name, blocks, options.encoding), replace(options, encoding=None)
+    blocks = with_byte_newlines(name, blocks, options.encoding)
+    options = replace(options, encoding=None)
     header, lines = b"", 0
     for piece, continued in pieces(name, blocks, BATCH_BYTES, options.quote_char.encode()):
         before = lines - len(header.splitlines())
@@ -135,37 +133,5 @@ def _stream_bodies(
                 header = b"".join(piece[: 4 * BLOCK].splitlines(True)[start - 1 : end - 1])
                 separator = body.grid.dialect["separator"]
                 options = replace(options, separator=separator, header=end > start, skip_top=0)
-            yield body, continued
+            yield body
         lines += piece.count(b"\n") or piece.count(b"\r")
-
-
-def _parquet_files(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in folder.rglob("*.parquet")
-        if path.is_file() and not any(part[0] in "._" for part in path.relative_to(folder).parts)
-    ]
-    if not files:
-        raise InputError(f"{printable(folder)} is a folder with no .parquet files in it.")
-    # By length first, so that part.10 follows part.9.
-    return sorted(files, key=lambda path: (path.parent, len(path.name), path.name))
-
-
-def _parquet_bodies(folder: Path, files: list[Path]) -> Iterator[tuple[str, Body, float | None]]:
-    scans = []
-    for path in files:
-        with damage_reported(name := printable(path), "Parquet"):
-            partitioned = "=" in str(path.parent.relative_to(folder))
-            scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=partitioned)
-            rows, columns = scan.select(pl.len()).collect().item(), len(scan.collect_schema())
-        check_shape(name, 0, columns, 0)
-        scans.append((name, scan, rows, max(1, BATCH_CELLS // max(1, columns))))
-    total, done = sum(rows for _, _, rows, _ in scans), 0
-    if not total:
-        raise InputError(f"{printable(files[0])} has no rows of data.")
-    for name, scan, rows, step in scans:
-        for start in range(0, rows, step):
-            with damage_reported(name, "Parquet"):
-                cells = scan.slice(start, step).collect()
-            done += cells.height
-            yield name, typed_body(name, "Parquet", cells, start), done / total

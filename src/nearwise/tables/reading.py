@@ -10,7 +10,7 @@ from nearwise.errors import InputError, notify, option
 from nearwise.tables.formats.delimited import split_text
 from nearwise.tables.formats.sources import Readable, Source, fetch
 from nearwise.tables.grid import Body
-from nearwise.tables.large_text import quick_body
+from nearwise.tables.large_text import read_large_text
 from nearwise.tables.layout.body import NoRows, find_body
 from nearwise.tables.layout.header import find_top
 from nearwise.tables.options import ReadOptions
@@ -59,6 +59,16 @@ class Reading:
         """The same rows and columns as `table`, as they were written."""
         return self._body.all_written()
 
+    @property
+    def has_empty_rows(self) -> bool:
+        """Whether the file has rows of empty cells, which `table` lacks, between those of data."""
+        return len(self._body.spacers) > 0
+
+    def lined_up(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Put the file's rows of empty cells back into a frame that has the rows of `table`."""
+        rows, spacers = self._body.rows, self._body.spacers
+        return pl.concat([frame, frame.clear(len(spacers))])[pl.concat([rows, spacers]).arg_sort()]
+
     def place(self, row: int) -> str:
         """Where a row of `table` (from 0) is in the file, such as "claims.csv, line 18"."""
         return self._body.place(row)
@@ -69,6 +79,7 @@ def read(
     options: ReadOptions | None = None,
     expected: Expected | None = None,
     needed: Needed = None,
+    copy: bool = True,
 ) -> Reading:
     """Read a table and keep the account of how. The caller passes on its notes.
 
@@ -80,17 +91,17 @@ def read(
         The `formats` of an earlier reading, whose types these columns must have.
     needed : collection of names, or function of a name, optional
         The columns whose trouble is an error. The others stay text instead. By default all.
+    copy : bool, default True
+        Keep the file's bytes, so that `cells` stays true if the file changes. False is faster.
     """
     options, expected = options or ReadOptions(), expected or {}
-    file = fetch(source)
-    return with_types(file.name, find_table(file, options, expected), options, expected, needed)
+    file = fetch(source, copy)
+    return with_types(find_table(file, options, expected), options, expected, needed)
 
 
-def with_types(
-    name: str, body: Body, options: ReadOptions, expected: Expected, needed: Needed
-) -> Reading:
+def with_types(body: Body, options: ReadOptions, expected: Expected, needed: Needed) -> Reading:
     """The last step of reading: from the table's cells to its typed columns."""
-    grid = body.grid
+    grid, name = body.grid, body.grid.name
     is_needed = needed if callable(needed) else lambda name: needed is None or name in needed
     typed = type_columns(body, options, expected, is_needed)
     marks = {format["decimal"] for format in typed.formats.values() if "decimal" in format}
@@ -107,7 +118,7 @@ def find_table(file: Source, options: ReadOptions, expected: Expected) -> Body:
             f"{file.name} is not a workbook, so it has no sheets. Leave out {option('sheet')}."
         )
     if file.format == "text":
-        if body := quick_body(file, options, expected):
+        if body := read_large_text(file, options, expected):
             return body
         grid = split_text(file, options)
     elif file.format == "workbook":
@@ -120,7 +131,7 @@ def find_table(file: Source, options: ReadOptions, expected: Expected) -> Body:
         return read_typed(file, options)
     top = find_top(grid, options, expected)
     if top is None:
-        raise NoRows(f"{grid.name} is empty.")
+        raise NoRows(f"{grid.title} is empty.")
     return find_body(grid, top, options)
 
 
@@ -157,7 +168,7 @@ def read_table(source: Readable, **options: Any) -> pl.DataFrame:
     >>> read_table(io.StringIO("item;price\\ntea;1.234,50 €\\nrice;?\\n")).rows()
     [('tea', 1234.5), ('rice', None)]
     """
-    reading = read(source, ReadOptions(**options))
+    reading = read(source, ReadOptions(**options), copy=False)
     for note in reading.notes:
         notify(note)
     return reading.table

@@ -2,15 +2,14 @@
 
 import csv
 import io
-import logging
 import re
 from collections.abc import Iterator
 from itertools import islice
 
 import polars as pl
-from bs4 import UnicodeDammit
 
 from nearwise.errors import InputError, option
+from nearwise.tables.formats.decoding import decode
 from nearwise.tables.formats.separators import GAP, find_separator
 from nearwise.tables.formats.sources import Source
 from nearwise.tables.grid import Grid
@@ -22,34 +21,41 @@ _NO_SEPARATOR = "\x1f"
 _ESCAPED = re.compile(r'(?m)(?:^|[\s,;|])"[^"\n]*\\"\w')
 _SINGLE_QUOTED = re.compile(r"'[^'\n]*'(?:[,;\t|]'[^'\n]*')+\r?\n")
 
-# The decoder logs what `decode` reports itself.
-logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
-
-
-def decode(source: Source, options: ReadOptions) -> tuple[str, str]:
-    """The file's text, and the name of its encoding."""
-    if options.encoding:
-        try:
-            return source.raw.decode(options.encoding).removeprefix("\ufeff"), options.encoding
-        except (LookupError, ValueError) as error:
-            raise InputError(
-                f"{source.name} cannot be read with {option('encoding', options.encoding)} "
-                f"({error}). Try utf-8, cp1252 or utf-16."
-            ) from error
-    decoded = UnicodeDammit(source.raw, user_encodings=["utf-8", "cp1252"])
-    if source.raw and decoded.contains_replacement_characters:
-        raise InputError(
-            f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252, nor any other kind of "
-            f"table that nearwise reads. If it is text, give its {option('encoding')}."
-        )
-    return decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
-
 
 def split_text(source: Source, options: ReadOptions) -> Grid:
     """Split a text file into cells."""
-    text, encoding = decode(source, options)
+    text, encoding = decode(source, options.encoding)
+    text = _with_plain_line_ends(source, text)
+    separator, skipped = options.separator, options.skip_top or 0
+    if skipped:
+        text = "".join(text.split("\n", skipped)[skipped:])
+    if hint := re.match(r'"?sep=([ -~\t])"?[,;]*\r?\n', text):  # Excel's own convention
+        separator, text, skipped = separator or hint[1], text[hint.end() :], skipped + 1
+    # R's write.table and MySQL write \" for a quote within a cell, where the standard has "".
+    if options.quote_char == '"' and "\\" in text and _ESCAPED.search(text):
+        text = re.sub(r'\\[\\"]', lambda found: found[0].replace('\\"', '""'), text)
+    if separator is None:
+        separator = find_separator(text[:HEAD].rpartition("\n")[0] if len(text) > HEAD else text)
+    first_line = source.lines_before + skipped + 1
+    quote = "'" if options.quote is None and _SINGLE_QUOTED.match(text) else options.quote_char
+    splitter = _Splitter(source.name, text, separator, quote, first_line)
+    return Grid(
+        source.name,
+        splitter.cells(),
+        "line",
+        first_line,
+        dialect={"format": "text", "encoding": encoding, "separator": separator},
+        continued=source.continued,
+        count_cells=splitter.count_cells,
+        multiline=bool(quote) and quote in text,
+        regular=len(separator) == 1 and quote == options.quote_char and not splitter.widths,
+    )
+
+
+def _with_plain_line_ends(source: Source, text: str) -> str:
+    """The text with LF or CRLF after each line, and no end-of-file mark. NUL is refused."""
     if b"\0" in source.raw and (nul := text.find("\0")) >= 0:  # Bytes are searched faster.
-        line = text.count("\n", 0, nul) + 1
+        line = source.lines_before + text.count("\n", 0, nul) + 1
         raise InputError(
             f"{source.name}, line {line}: there is a NUL character, so the file is damaged or not "
             "text. If it is UTF-16 without a byte-order mark, pass "
@@ -59,30 +65,8 @@ def split_text(source: Source, options: ReadOptions) -> Grid:
         text = text.rstrip("\x1a\r\n")
     head = text[:HEAD].replace("\r\n", "\n")
     if head.count("\r") >= max(1, head.count("\n") - 1):  # Lines end in CR, or in CR CR LF.
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    skipped = options.skip_top or 0
-    if skipped:
-        text = "".join(text.split("\n", skipped)[skipped:])
-    separator = options.separator
-    if hint := re.match(r'"?sep=([ -~\t])"?[,;]*\r?\n', text):  # Excel's own convention
-        separator, text, skipped = separator or hint[1], text[hint.end() :], skipped + 1
-    # R's write.table and MySQL write \" for a quote within a cell, where the standard has "".
-    escaped = options.quote_char == '"' and "\\" in text and bool(_ESCAPED.search(text))
-    if escaped:
-        text = re.sub(r'\\[\\"]', lambda found: found[0].replace('\\"', '""'), text)
-    if separator is None:
-        separator = find_separator(text[:HEAD].rpartition("\n")[0] if text[HEAD:][:1] else text)
-    first_line = source.lines_before + skipped + 1
-    quote = "'" if options.quote is None and _SINGLE_QUOTED.match(text) else options.quote_char
-    splitter = _Splitter(source.name, text, separator, quote, first_line)
-    grid = Grid(source.name, splitter.cells(), "line", first_line, continued=source.continued)
-    grid.fields = splitter.fields
-    grid.regular = len(separator) == 1 and quote == options.quote_char and not splitter.widths
-    grid.multiline = bool(quote) and quote in text
-    grid.dialect = {"format": "text", "encoding": encoding, "separator": separator}
-    if source.raw.startswith(b"\xef\xbb\xbf"):
-        grid.dialect["encoding"] = "utf-8-sig"
-    return grid
+        return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def _without_comment_mark(text: str) -> str:
@@ -136,7 +120,7 @@ class _Splitter:
             parts.append(pl.DataFrame(columns).select(pl.all().replace("", None)))
         return pl.concat(parts, how="diagonal", rechunk=True) if parts else pl.DataFrame()
 
-    def fields(self, grid: Grid, rows: pl.Series) -> pl.Series:
+    def count_cells(self, grid: Grid, rows: pl.Series) -> pl.Series:
         """How many cells are written in each of these rows."""
         if self.widths:
             return pl.Series(self.widths).gather(rows)

@@ -5,8 +5,10 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import IO, Any
 
@@ -43,17 +45,21 @@ _FOREIGN = {
 
 @dataclass(frozen=True)
 class Source:
-    """A file's unpacked bytes. `name` is for messages; `path` is None for a stream.
+    """A file's unpacked `content`. `name` is for messages; `path` is None for a stream.
 
     A piece of a long file has `lines_before` it, and is `continued` if it is not the last.
     """
 
     name: str
-    raw: bytes
+    content: bytes | mmap
     format: str
     path: Path | None = None
     lines_before: int = 0
     continued: bool = False
+
+    @cached_property
+    def raw(self) -> bytes:
+        return self.content[:]
 
 
 @contextmanager
@@ -75,20 +81,26 @@ def opened(source: Readable) -> Iterator[tuple[str, Path | None, IO[Any]]]:
         raise InputError(f"Cannot read {printable(source)}: {reason}.") from error
 
 
-def fetch(source: Readable) -> Source:
-    """Read a whole file."""
+def fetch(source: Readable, copy: bool) -> Source:
+    """Read a whole file or, unless it must be a `copy`, map it into memory."""
     with opened(source) as (name, path, file):
-        return whole(name, path, file.read())
+        if not copy and path and path.is_file():
+            format = format_of(name, head := file.peek(200), path)  # type: ignore[attr-defined]
+            if head and not head.startswith(GZIP):
+                with suppress(OSError, ValueError):  # Not every drive can map.
+                    return Source(name, mmap(file.fileno(), 0, access=ACCESS_READ), format, path)
+        return unpacked(name, path, file.read())
 
 
-def whole(name: str, path: Path | None, content: bytes | str) -> Source:
+def unpacked(name: str, path: Path | None, content: bytes | str) -> Source:
+    """The source whose file has this content, gzipped or not."""
     raw = content.encode() if isinstance(content, str) else content
     if raw.startswith(GZIP):
-        unpacked = io.BytesIO()
+        plain = io.BytesIO()
         for block in unpack(name, io.BytesIO(raw)):
-            unpacked.write(block)
-            check_unpacked(name, unpacked.tell(), len(raw), "Unpack it first.")
-        raw = unpacked.getvalue()
+            plain.write(block)
+            check_unpacked(name, plain.tell(), len(raw), "Unpack it first.")
+        raw = plain.getvalue()
     return Source(name, raw, format_of(name, raw, path), path)
 
 

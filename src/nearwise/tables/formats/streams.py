@@ -1,13 +1,9 @@
 """Cutting a long stream of text into pieces that end where rows do."""
 
-import codecs
 import io
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
 from typing import IO
-
-from bs4.dammit import EncodingDetector
 
 from nearwise.errors import InputError
 from nearwise.tables.formats.sources import GZIP, unpack
@@ -51,24 +47,6 @@ class Stream:
 def _until_damaged(blocks: Iterator[bytes]) -> Iterator[bytes]:
     with suppress(InputError):  # The head of a file is cut short.
         yield from blocks
-
-
-def cuttable(name: str, blocks: Iterator[bytes], encoding: str | None) -> Iterator[bytes]:
-    """The blocks in an encoding whose line ends are single bytes, which UTF-16's are not."""
-    first = next(blocks, b"")
-    rest, marked = EncodingDetector.strip_byte_order_mark(first)
-    if not encoding and marked in (None, "utf-8"):
-        yield from chain([first], blocks)
-        return
-    try:
-        texts = codecs.iterdecode(
-            chain([first if encoding else rest], blocks), encoding or str(marked)
-        )
-        yield from (text.encode() for text in texts)
-    except InputError:
-        raise
-    except (LookupError, ValueError, TypeError) as error:
-        raise InputError(f"{name} cannot be read as {encoding or marked} ({error}).") from error
 
 
 def pieces(

@@ -9,10 +9,9 @@ import numpy as np
 import polars as pl
 
 from nearwise.errors import InputError
-from nearwise.tables.formats.delimited import decode
+from nearwise.tables.formats.decoding import decode
 from nearwise.tables.formats.sources import Source, damage_reported
-from nearwise.tables.grid import Body, Grid
-from nearwise.tables.layout.header import distinct_names
+from nearwise.tables.grid import Body, Grid, distinct_names
 from nearwise.tables.limits import check_shape
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.text import quoted
@@ -74,7 +73,7 @@ def _read_columnar(source: Source) -> pl.DataFrame:
 
 
 def _read_json(source: Source, options: ReadOptions) -> pl.DataFrame:
-    text = decode(source, options)[0].strip().replace("\r", "\n")
+    text = decode(source, options.encoding)[0].strip().replace("\r", "\n")
     if "NaN" in text or "Infinity" in text:  # Python writes them, though JSON has neither.
         text = re.sub(f"{_STRING}?|-?Infinity|NaN", lambda x: _NOT_JSON.get(x[0], x[0]), text)
     whole = pl.Series([text])

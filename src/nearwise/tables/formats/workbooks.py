@@ -27,9 +27,9 @@ def read_sheet(source: Source, options: ReadOptions) -> Grid:
         names = book.sheet_names
         chosen = _named_sheet(names, options.sheet) if options.sheet else _first_table(book)
         cells, stored = _cells(book, chosen)
-    name = f"{source.name}, sheet {quoted(chosen)}" if len(names) > 1 else source.name
     skipped = options.skip_top or 0
-    grid = Grid(name, cells.slice(skipped), first_line=skipped + 1, stored_numbers=stored)
+    grid = Grid(source.name, cells.slice(skipped), first_line=skipped + 1, stored_numbers=stored)
+    grid.sheet = chosen if len(names) > 1 else ""
     grid.dialect = {"format": "workbook", "sheet": chosen}
     if len(names) > 1 and not options.sheet:
         others = listed(other for other in names if other != chosen)

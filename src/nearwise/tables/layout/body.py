@@ -7,9 +7,9 @@ import polars as pl
 
 from nearwise.errors import InputError, option
 from nearwise.tables.formats.separators import GAP
-from nearwise.tables.grid import Body, Grid, blank
-from nearwise.tables.layout.header import Top, distinct_names
-from nearwise.tables.layout.non_data import Extras, extra_rows
+from nearwise.tables.grid import Body, Grid, blank, distinct_names
+from nearwise.tables.layout.header import Top
+from nearwise.tables.layout.non_data import NonData, find_non_data
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.text import quoted
 from nearwise.wording import counted
@@ -27,42 +27,54 @@ def find_body(grid: Grid, top: Top, options: ReadOptions) -> Body:
     if options.skip_line:
         kept = ~grid.lines.slice(start).is_in(options.skip_line)
         rows, cells = rows.filter(kept), cells.filter(kept)
-    extras = extra_rows(Body(grid, cells, rows), top.header, options)
-    grid.notes += _account(grid, rows, extras, options)
-    dropped = pl.concat([extras.blanks, pl.Series(extras.repeats + extras.notes, dtype=pl.UInt32)])
-    if len(dropped) and dropped.min() == cells.height - dropped.n_unique():
-        rows, cells = rows.head(-dropped.n_unique()), cells.head(-dropped.n_unique())
-    elif len(dropped):
-        kept = pl.repeat(True, cells.height, eager=True).scatter(dropped.unique().sort(), False)
-        rows, cells = rows.filter(kept), cells.filter(kept)
-    if not cells.height:
+    non_data = find_non_data(Body(grid, cells, rows), top.header, options)
+    grid.notes += _account(grid, rows, non_data, options)
+    others = pl.Series(non_data.repeats + non_data.notes, dtype=pl.UInt32)
+    dropped = pl.concat([non_data.blanks, others]).unique().sort()
+    if len(dropped) == cells.height:
         raise NoRows(
-            f"{grid.name} has no rows of data. If its first row is data, pass "
+            f"{grid.title} has no rows of data. If its first row is data, pass "
             f"{option('header', False)}."
         )
     body = Body(grid, cells, rows)
+    if len(dropped) and dropped[0] == cells.height - len(dropped):  # A footer needs no copy.
+        body.cells, body.rows = cells.head(dropped[0]), rows.head(dropped[0])
+    elif len(dropped):
+        kept = pl.repeat(True, cells.height, eager=True).scatter(dropped, False)
+        body.cells, body.rows = cells.filter(kept), rows.filter(kept)
+    # Under stacked tables or subtotals, blank rows are part of what is left out.
+    if len(non_data.blanks) and not (rows.gather(others) < body.rows[-1]).any():
+        _record_blanks(body, rows.gather(non_data.blanks))
     if grid.continued and top.row >= 0:
         body.header_lines = (grid.lines[top.row], grid.lines[start])
     return _with_names(body, top)
 
 
-def _account(grid: Grid, rows: pl.Series, extras: Extras, options: ReadOptions) -> Iterator[str]:
+def _account(grid: Grid, rows: pl.Series, found: NonData, options: ReadOptions) -> Iterator[str]:
     """Tell the user which rows were left out."""
-    if repeats := rows.gather(extras.repeats).to_list():
+    if repeats := rows.gather(found.repeats).to_list():
         yield f"Left out as a repeated header: {grid.describe(repeats)}."
-    if options.skip_bottom is None and (notes := rows.gather(extras.notes).to_list()):
+    if options.skip_bottom is None and (notes := rows.gather(found.notes).to_list()):
         yield (
             f"Left out as a total or a note: {grid.describe(notes)}. If it is data, pass "
             f"{option('skip_bottom', 0)}."
         )
-    if extras.doubtful is not None:
+    if found.doubtful is not None:
         yield (
-            f"Kept as data: {grid.describe([rows[extras.doubtful]])}. If it sums up the other "
+            f"Kept as data: {grid.describe([rows[found.doubtful]])}. If it sums up the other "
             f"rows, pass {option('skip_bottom', 1)}."
         )
-    trailing = pl.int_range(len(rows) - len(extras.blanks), len(rows), eager=True)
-    if not (extras.repeats or extras.notes) and (inner := (extras.blanks < trailing).sum()):
-        yield f"Left out {counted(int(inner), 'blank row')} within the table."
+
+
+def _record_blanks(body: Body, blanks: pl.Series) -> None:
+    """Note the blank rows within the table, and keep the places of those that have cells."""
+    grid = body.grid
+    inner = blanks if grid.continued else blanks.filter(blanks < body.rows[-1])
+    if len(inner):
+        grid.notes.append(f"Left out {counted(len(inner), 'blank row')} within the table.")
+        body.spacers = (
+            inner.filter(grid.count_cells(grid, inner) > 1) if grid.count_cells else inner
+        )
 
 
 def _with_names(body: Body, top: Top) -> Body:
@@ -70,12 +82,12 @@ def _with_names(body: Body, top: Top) -> Body:
     used = [i for i, name in enumerate(header) if name or not blank(cells.to_series(i)).all()]
     if top.header is None:  # Columns that are known by position keep it, even if empty.
         used = list(range(used[-1] + 1 if used else 1))
-    if body.grid.fields:
+    if body.grid.count_cells:
         header = _check_widths(body, top, header, used[-1] + 1)
     names = distinct_names(header[: used[-1] + 1], body.grid)
     body.stored_numbers = frozenset(names[i] for i in used if i in body.grid.stored_numbers)
     body.cells = pl.DataFrame([cells.to_series(index).alias(names[index]) for index in used])
-    if len(used) == 1 and body.grid.fields and re.search(r"\w[,;:^~]\w", names[used[0]]):
+    if len(used) == 1 and body.grid.count_cells and re.search(r"\w[,;:^~]\w", names[used[0]]):
         body.grid.notes.append(
             f"There is only one column, {quoted(names[used[0]])}. If there should be more, check "
             f"{option('separator')} and {option('quote')}."
@@ -86,18 +98,18 @@ def _with_names(body: Body, top: Top) -> Body:
 def _check_widths(body: Body, top: Top, header: list[str], width: int) -> list[str]:
     """Report rows with too many or too few cells, whose values may be in the wrong columns."""
     grid, cells = body.grid, body.cells
-    assert grid.fields
+    assert grid.count_cells
     sample = pl.Series([top.row]) if top.header else body.rows.head(100)
-    written = grid.fields(grid, sample).mode().sort()[-1]
+    written = grid.count_cells(grid, sample).mode().sort()[-1]
     if width > written:
         beyond = ~blank(cells.to_series(written))
         for index in range(written + 1, width):
             beyond |= ~blank(cells.to_series(index))
         if not beyond.any():
             return header
-        grid.uneven = top.header is not None and width == written + 1
+        body.uneven = top.header is not None and width == written + 1
         # R writes row names so, in quotes. With bare commas, a decimal comma is more likely.
-        from_r = grid.uneven and (grid.multiline or grid.dialect["separator"] != ",")
+        from_r = body.uneven and (grid.multiline or grid.dialect["separator"] != ",")
         if from_r and 2 * beyond.sum() > len(beyond) and cells[:, 0].is_unique().all():
             grid.notes.append("The header is one name short, so the first column is row names.")
             return ["", *header[:-1]]
@@ -105,12 +117,12 @@ def _check_widths(body: Body, top: Top, header: list[str], width: int) -> list[s
     ends_empty = cells.to_series(width - 1).is_null()
     if width > 1 and ends_empty.any():
         short = ends_empty.arg_true().filter(
-            grid.fields(grid, body.rows.filter(ends_empty)) < width
+            grid.count_cells(grid, body.rows.filter(ends_empty)) < width
         )
         if len(short) and grid.dialect["separator"] in (" ", GAP):
             raise _uneven(body, short[0], width, "fewer")
         if len(short):
-            grid.uneven = True
+            body.uneven = True
             grid.notes.append(
                 f"{counted(len(short), 'row')} had fewer than {width} cells, first on line "
                 f"{body.line(short[0])}. The last columns count as missing there."

@@ -1,12 +1,10 @@
 """Which row names the columns, if any does."""
 
 import re
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
-from unicodedata import normalize
 
 import polars as pl
 
@@ -20,6 +18,8 @@ _VALUE = re.compile(
     r"|(?:\d\d?[-. ]+)?[A-Z][a-z]{2,8}\.?[- ](?:\d\d?, )?\d{4}|\d\d?-[A-Za-z]{3}-\d\d"
     r"|(?i:true|false)"
 )
+# Cells that are neither values nor words
+_NEITHER = {cell for cell in MISSING_NUMBERS if not _VALUE.fullmatch(cell)}
 _ROWS = 120
 
 
@@ -39,8 +39,14 @@ def is_word(cell: str) -> bool:
 
 def value_columns(rows: list[list[str]]) -> list[int]:
     """The columns of these rows that hold more values than words."""
-    columns = enumerate(zip(*rows, strict=True))
-    return [i for i, cells in columns if sum(map(is_value, cells)) > sum(map(is_word, cells))]
+    return [index for index, cells in enumerate(zip(*rows, strict=True)) if _mostly_values(cells)]
+
+
+def _mostly_values(cells: tuple[str, ...]) -> bool:
+    present = [cell for cell in cells if cell not in _NEITHER]
+    if len(set(map(is_value, present[:: len(present) // 12 + 1]))) == 1:  # A unanimous sample
+        return is_value(present[0])
+    return 2 * sum(map(is_value, present)) > len(present)
 
 
 def filled(row: list[str]) -> int:
@@ -64,7 +70,7 @@ def find_top(grid: Grid, options: ReadOptions, expected: Collection[str]) -> Top
     start, named = 0, options.header
     known = _known_header(rows, expected) if named is not False else None
     if options.skip_top is None:
-        start = known if known is not None else _start(rows, places)
+        start = known if known is not None else _count_titles(rows, places)
     if named is None:
         unnamed = bool(expected) and all(re.fullmatch(r"column \d+", name) for name in expected)
         named = known == start or _is_header(grid, rows[start:], places[start], unnamed)
@@ -95,8 +101,9 @@ def _first_rows(grid: Grid, options: ReadOptions) -> list[int]:
     if not grid.cells.width:
         return []
     count = max(12, min(_ROWS, 30_000 // grid.cells.width))
+    is_blank = pl.all().str.contains(BLANK).fill_null(True)
     for cells in (grid.cells.head(2 * count), grid.cells):
-        used = ~cells.select(pl.all_horizontal(_blank_cells())).to_series()
+        used = ~cells.select(pl.all_horizontal(is_blank)).to_series()
         if options.skip_line:
             used &= ~grid.lines.head(cells.height).is_in(options.skip_line)
         if used.sum() >= count // 2 or cells.height == grid.cells.height:
@@ -104,11 +111,8 @@ def _first_rows(grid: Grid, options: ReadOptions) -> list[int]:
     return used.arg_true().head(count).to_list()
 
 
-def _blank_cells() -> pl.Expr:
-    return pl.all().str.contains(BLANK).fill_null(True)
-
-
 def _known_header(rows: list[list[str]], expected: Collection[str]) -> int | None:
+    """The row that holds the names that a model expects, if one does."""
     names = set(expected)
     matches = [len(names.intersection(row)) for row in rows[:40]]
     best = matches.index(max(matches))
@@ -116,32 +120,21 @@ def _known_header(rows: list[list[str]], expected: Collection[str]) -> int | Non
     return best if enough and not any(map(is_value, names.intersection(rows[best]))) else None
 
 
-def _start(rows: list[list[str]], places: list[int]) -> int:
-    """How many rows are titles. In doubt a row is kept, where it is noticed, not lost."""
+def _count_titles(rows: list[list[str]], places: list[int]) -> int:
+    """How many rows lie above the table. `places` says where the rows are in the grid."""
     sizes = [filled(row) for row in rows]
     for index in range(min(len(rows) - 1, 60)):
-        row, below = rows[index], rows[index + 1 : index + 21]
-        words = sum(map(is_word, row))
-        used = sum(map(any, zip(*below, strict=True)))
-        if words < 2 or 2 * words <= sizes[index] or sizes[index] + (not row[0]) <= 0.6 * used:
-            continue
+        below = rows[index + 1 : index + 21]
         valued = value_columns(below)
-        if valued and not any(is_word(row[column]) for column in valued):
-            continue
-        # A title may have commas in it. The real header is then wider, or set apart from it.
-        rivals = [x for x in below if x != row and valued and all(is_word(x[i]) for i in valued)]
-        spaced = places[index + 1] > places[index] + 1 or row[0].startswith("#")
-        if any(
-            filled(x) > sizes[index] + (not row[0]) or (spaced and x is below[0]) for x in rivals
-        ):
+        if not _may_be_names(rows[index], below, valued, places[index + 1] > places[index] + 1):
             continue
         above = max(sizes[:index], default=0)
         apart = places[index] > places[index - 1] + 1 or rows[0][0].startswith("#")
-        if above * 2 <= sizes[index] or (
-            valued and (above < sizes[index] or (apart and index < 9))
-        ):
+        narrower = above < sizes[index] or (apart and index < 9)
+        if above * 2 <= sizes[index] or (valued and narrower):
             return index
         break
+    # With no header to go by, only a lone word that does not recur is a title.
     for index, row in enumerate(rows[:-1]):
         lone = "".join(row)
         is_title = sizes[index] == 1 and is_word(lone) and max(sizes) > 1 + (not row[0])
@@ -150,7 +143,24 @@ def _start(rows: list[list[str]], places: list[int]) -> int:
     return len(rows) - 1
 
 
+def _may_be_names(row: list[str], below: list[list[str]], valued: list[int], spaced: bool) -> bool:
+    """Whether a row could be the header of those `below`. It is `spaced` if a blank row follows."""
+    words, width = sum(map(is_word, row)), filled(row) + (not row[0])  # Row names have no name.
+    used = sum(map(any, zip(*below, strict=True)))
+    if words < 2 or 2 * words <= filled(row) or width <= 0.6 * used:
+        return False
+    if not valued:
+        return True
+    # A title may have commas in it. The real header is then wider, or set apart from it.
+    rivals = [other for other in below if other != row and all(is_word(other[i]) for i in valued)]
+    apart = spaced or row[0].startswith("#")
+    return any(is_word(row[column]) for column in valued) and not any(
+        filled(rival) > width or (apart and rival is below[0]) for rival in rivals
+    )
+
+
 def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> bool:
+    """Whether the first of these rows holds names. If `unnamed`, the training file had none."""
     first, below = rows[0], [row for row in rows[1:] if row != rows[0]]
     valued = value_columns(below)
     if any(is_word(first[column]) for column in valued):
@@ -200,26 +210,3 @@ def _stands_out(first: list[str], below: list[list[str]], valued: list[int]) -> 
 
     odd = sum(shape(first[i]) not in {shape(row[i]) for row in below} for i in valued if first[i])
     return odd > max(1, len(valued) / 2)
-
-
-def distinct_names(header: list[str], grid: Grid) -> list[str]:
-    """Trim the names, and number those that are absent or repeated."""
-    names = [
-        re.sub(r"\s*[\r\n\xa0]\s*", " ", normalize("NFC", name).strip().strip("\ufeff\u200b"))
-        or f"column {number}"
-        for number, name in enumerate(header, 1)
-    ]
-    # Polars would take * and ^...$ for patterns wherever the column is used.
-    names = [name + "_" if re.fullmatch(r"\*|\^.*\$", name) else name for name in names]
-    taken, copies, renamed = set(names), Counter[str](), []
-    for index, name in enumerate(names):
-        copies[name] += 1
-        if copies[name] > 1:
-            while f"{name}_{copies[name]}" in taken:
-                copies[name] += 1
-            names[index] = f"{name}_{copies[name]}"
-            taken.add(names[index])
-            renamed.append(names[index])
-    if renamed:
-        grid.notes.append(f"Repeated column names are numbered: {listed(renamed)}.")
-    return names

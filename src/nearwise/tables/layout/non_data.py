@@ -11,7 +11,7 @@ import polars as pl
 from nearwise.tables.grid import Body, blank, texts
 from nearwise.tables.layout.header import filled, is_value, is_word, value_columns
 from nearwise.tables.layout.totals import (
-    Usual,
+    UsualRows,
     is_total,
     leads_with_total,
     names_summary,
@@ -31,7 +31,7 @@ _TAIL, _SUSPECTS = 30, 200  # How many last rows, and rows of each other kind, a
 
 
 @dataclass
-class Extras:
+class NonData:
     """Positions of the rows to leave out, and of a last row that is kept despite its label."""
 
     blanks: pl.Series
@@ -40,33 +40,33 @@ class Extras:
     doubtful: int | None = None
 
 
-def extra_rows(body: Body, header: list[str] | None, options: ReadOptions) -> Extras:
+def find_non_data(body: Body, header: list[str] | None, options: ReadOptions) -> NonData:
     """Find the rows under the header that are not data."""
-    cells, continued = body.cells, body.grid.continued
-    extras = Extras(_blank_rows(cells), _repeated_headers(cells, header) if header else [])
+    cells, ends = body.cells, not body.grid.continued
+    blanks = _blank_rows(cells)
+    found = NonData(blanks, _repeated_headers(cells, header) if header else [])
     rows = pl.int_range(cells.height, dtype=pl.UInt32, eager=True)
-    if len(extras.blanks) or extras.repeats:
-        rows = rows.filter(~rows.is_in(extras.blanks.implode()) & ~rows.is_in(extras.repeats))
+    if len(blanks) or found.repeats:
+        rows = rows.filter(~rows.is_in(blanks.implode()) & ~rows.is_in(found.repeats))
     if not len(rows):
-        return extras
+        return found
     first = texts(cells[rows.head(min(max(10, 30_000 // cells.width), 100, len(rows) - 1 or 1))])
-    usual = Usual(cells, first, value_columns(first), max(map(filled, [header or [], *first])))
-    gaps = extras.blanks
+    usual = UsualRows(cells, first, max(map(filled, [header or [], *first])))
     if usual.width == 1:  # With one column, a blank line is a missing value.
-        extras.blanks = gaps.filter((gaps > rows[-1]) & cells[gaps, 0].is_null() & (not continued))
+        found.blanks = blanks.filter((blanks > rows[-1]) & cells[blanks, 0].is_null() & ends)
     if options.skip_bottom is not None:
-        extras.notes = [] if continued else rows.tail(options.skip_bottom).to_list()
+        found.notes = rows.tail(options.skip_bottom if ends else 0).to_list()
     elif len(rows) > 1:
-        notes = {*([] if continued else _footer(usual, body, rows, gaps)), *subtotals(usual)}
-        notes.update(row for repeat in extras.repeats[:_SUSPECTS] for row in _titles(usual, repeat))
-        notes.update(_interruptions(usual, gaps))
+        notes = {*subtotals(usual), *_interruptions(usual, blanks)}
+        notes.update(_footer(usual, body, rows, blanks) if ends else ())
+        notes.update(row for repeat in found.repeats[:_SUSPECTS] for row in _titles(usual, repeat))
         underline = _UNDERLINE.fullmatch("".join(first[0])) and any(map(_RULE.search, first[0]))
-        if underline or (not continued and leads_with_total(usual, rows[0], notes)):
+        if underline or (ends and leads_with_total(usual, rows[0], notes)):
             notes.add(rows[0])
-        extras.notes = sorted(notes)
-        if not continued and rows[-1] not in notes and names_summary(usual, usual.row(rows[-1])):
-            extras.doubtful = rows[-1]
-    return extras
+        found.notes = sorted(notes)
+        if ends and rows[-1] not in notes and names_summary(usual, usual.row(rows[-1])):
+            found.doubtful = rows[-1]
+    return found
 
 
 def _blank_rows(cells: pl.DataFrame) -> pl.Series:
@@ -95,7 +95,7 @@ def _repeated_headers(cells: pl.DataFrame, header: list[str]) -> list[int]:
     return rows.to_list()
 
 
-def _titles(usual: Usual, header: int) -> list[int]:
+def _titles(usual: UsualRows, header: int) -> list[int]:
     """The title of a second table that is stacked under the first."""
     titles = []
     for index in range(header - 1, max(header - 6, 0), -1):
@@ -106,7 +106,7 @@ def _titles(usual: Usual, header: int) -> list[int]:
     return titles
 
 
-def _interruptions(usual: Usual, blanks: pl.Series) -> list[int]:
+def _interruptions(usual: UsualRows, blanks: pl.Series) -> list[int]:
     """Comments that begin with #, and the titles of sections, which follow a blank row."""
     first = usual.cells.to_series(0)
     if first.dtype != pl.String or not usual.valued:
@@ -125,7 +125,7 @@ def _interruptions(usual: Usual, blanks: pl.Series) -> list[int]:
     ]
 
 
-def _footer(usual: Usual, body: Body, rows: pl.Series, blanks: pl.Series) -> list[int]:
+def _footer(usual: UsualRows, body: Body, rows: pl.Series, blanks: pl.Series) -> list[int]:
     """The totals and notes that end the table."""
     tail = rows.slice(1).tail(_TAIL).to_list()
     cells = dict(zip(tail, texts(usual.cells[tail]), strict=True))
@@ -135,10 +135,9 @@ def _footer(usual: Usual, body: Body, rows: pl.Series, blanks: pl.Series) -> lis
     found = []
     for index in reversed(tail):
         apart = not spaced and any(index - 10 <= gap < index for gap in gaps)
-        if body.grid.fields and not apart and filled(cells[index]) == 1:
-            apart = (
-                body.grid.fields(body.grid, body.rows.slice(index, 1)).item() == 1
-            )  # No separators
+        if body.grid.count_cells and not apart and filled(cells[index]) == 1:
+            # A line with no separators stands apart too.
+            apart = body.grid.count_cells(body.grid, body.rows.slice(index, 1)).item() == 1
         if not _is_note(usual, cells[index], apart):
             # A total may lie under other totals, which it does not count.
             above = [other for other in tail if index - 5 < other < index]
@@ -149,7 +148,7 @@ def _footer(usual: Usual, body: Body, rows: pl.Series, blanks: pl.Series) -> lis
     return found
 
 
-def _is_note(usual: Usual, row: list[str], apart: bool) -> bool:
+def _is_note(usual: UsualRows, row: list[str], apart: bool) -> bool:
     """Whether a row at the edge of the table is prose. `apart` says that a blank sets it off."""
     first = next(index for index, cell in enumerate(row) if cell)
     text, partial = row[first], filled(row) < usual.width

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import polars as pl
 
 from nearwise.tables.grid import texts
-from nearwise.tables.layout.header import filled, is_value, is_word
+from nearwise.tables.layout.header import filled, is_value, is_word, value_columns
 from nearwise.tables.values.numerals import loose_numbers
 
 _SUMS = r"(?:grand |sub-?|overall )?tota(?:ls?|le|al|ux)|sum|summe|somme|suma|(?:ins)?gesamt\w*"
@@ -19,16 +20,17 @@ _FIRST_GROUP = 20_000  # The first subtotal is looked for among this many rows.
 
 
 @dataclass
-class Usual:
-    """A table and what its ordinary rows look like.
-
-    `rows` are its first, `valued` the columns of numbers or dates, `width` the cells of a full row.
-    """
+class UsualRows:
+    """A table's `cells`, its first `rows`, and the `width` of a full row."""
 
     cells: pl.DataFrame
     rows: list[list[str]]
-    valued: list[int]
     width: int
+
+    @cached_property
+    def valued(self) -> list[int]:
+        """The columns of numbers or dates."""
+        return value_columns(self.rows)
 
     def row(self, index: int) -> list[str]:
         return texts(self.cells[index])[0]
@@ -58,19 +60,19 @@ def _label(row: list[str]) -> str:
     return next(filter(is_word, row), "")
 
 
-def names_summary(usual: Usual, row: list[str]) -> bool:
+def names_summary(usual: UsualRows, row: list[str]) -> bool:
     """Whether the row's label is Total or the like, and not one of its column's ordinary labels."""
     label = _label(row)
     return bool(_SUMMARY.fullmatch(label)) and usual.count(row.index(label), label) == 1
 
 
-def is_total(usual: Usual, row: list[str], end: int, apart: bool) -> bool:
+def is_total(usual: UsualRows, row: list[str], end: int, apart: bool) -> bool:
     """Whether a row at the foot of the table sums up the rows before `end`."""
     label = _label(row)
     if not label:
         # As AutoSum leaves it. Every number in the row must then be a sum.
         telling = end > 3 and (filled(row) > 1 or usual.has_gaps(row))
-        return telling and _agreement(usual, row, 0, end, _is_plainly_sum) == 1
+        return telling and _is_plain_total(usual, row, end)
     if (summary := _SUMMARY.fullmatch(label)) and names_summary(usual, row):
         if (row.index(label) in usual.valued) or apart or (summary[1] and usual.has_gaps(row)):
             return True
@@ -80,10 +82,10 @@ def is_total(usual: Usual, row: list[str], end: int, apart: bool) -> bool:
         return _agreement(usual, row, 0, end, _is_sum) >= 0.5
     # Under any other label, such as All regions, it takes more rows and every number.
     telling = end > 9 and (usual.has_gaps(row) or sum(map(is_value, row)) > 1)
-    return telling and _agreement(usual, row, 0, end, _is_plainly_sum) == 1
+    return telling and _is_plain_total(usual, row, end)
 
 
-def leads_with_total(usual: Usual, index: int, notes: set[int]) -> bool:
+def leads_with_total(usual: UsualRows, index: int, notes: set[int]) -> bool:
     """Whether the first row sums those below it, as statistical offices print their tables."""
     row, end = usual.row(index), min(notes, default=usual.cells.height)
     if end - index < 3 or not (_MENTIONS_SUM.search(_label(row)) and names_summary(usual, row)):
@@ -91,7 +93,7 @@ def leads_with_total(usual: Usual, index: int, notes: set[int]) -> bool:
     return _agreement(usual, row, index + 1, end, _is_sum) >= 0.5
 
 
-def subtotals(usual: Usual) -> list[int]:
+def subtotals(usual: UsualRows) -> list[int]:
     """The rows labelled as totals, if each sums the rows since the last; and their grand total."""
     suspects: set[int] = set()
     for column in usual.cells[:, :2].select(pl.col(pl.String)):
@@ -127,31 +129,48 @@ def _is_mean(stated: float, values: pl.Series, slack: float) -> bool:
     return _is_sum(stated * len(values), values, slack * len(values))
 
 
+def _is_plain_total(usual: UsualRows, row: list[str], end: int) -> bool:
+    """Whether every number in the row is a sum of those above, whatever its label."""
+    columns = _numbers_in(usual, row)
+    return bool(columns) and all(
+        _passes(row[column], usual.cells.to_series(column).head(end), _is_plainly_sum)
+        for column in columns
+    )
+
+
 def _is_plainly_sum(stated: float, values: pl.Series, slack: float) -> bool:
     """A sum that chance does not explain, as it would among small numbers of both signs."""
     many = (values != 0).sum() >= 4 and (values.abs() < abs(stated)).all()
     return many and _is_sum(stated, values, slack)
 
 
-def _agreement(usual: Usual, row: list[str], start: int, end: int, test: _Test) -> float:
+def _numbers_in(usual: UsualRows, row: list[str]) -> list[int]:
+    return [column for column in usual.valued if is_value(row[column])][:12]
+
+
+def _agreement(usual: UsualRows, row: list[str], start: int, end: int, test: _Test) -> float:
     """The share of the row's numbers that pass `test` against the rows `start` to `end`."""
-    columns = [column for column in usual.valued if is_value(row[column])][:12]
+    columns, above = _numbers_in(usual, row), usual.cells.slice(start, end - start)
     agreed = 0
     for seen, column in enumerate(columns, 1):
-        above = usual.cells.to_series(column).slice(start, end - start)
-        agreed += any(_passes(row[column], above, mark, test) for mark in ".,")
+        agreed += _passes(row[column], above.to_series(column), test)
         if seen - agreed > len(columns) / 2:
             break
     return agreed / max(1, len(columns))
 
 
-def _passes(cell: str, above: pl.Series, mark: str, test: _Test) -> bool:
-    stated = float(loose_numbers(pl.Series([cell]), mark).sum())
-    last_place = 10.0 ** -len(re.sub(r"\D", "", cell.partition(mark)[2]))
-    if (
-        test is _is_plainly_sum
-        and (loose_numbers(above.head(1000), mark).abs() >= abs(stated)).any()
-    ):
-        return False  # As for most last rows, which spares a pass over the column.
-    slack = 0.51 * last_place + 1e-9 * abs(stated)
-    return bool(stated) and test(stated, loose_numbers(above, mark), slack)
+def _passes(cell: str, above: pl.Series, test: _Test) -> bool:
+    """Whether a cell passes `test` against the cells above it, with either decimal mark."""
+    for mark in ".,":
+        stated = float(loose_numbers(pl.Series([cell]), mark).sum())
+        if not stated:
+            continue
+        if (
+            test is _is_plainly_sum
+            and (loose_numbers(above[:1000], mark).abs() >= abs(stated)).any()
+        ):
+            continue  # As for most last rows, which spares a pass over the column.
+        last_place = 10.0 ** -len(re.sub(r"\D", "", cell.partition(mark)[2]))
+        if test(stated, loose_numbers(above, mark), 0.51 * last_place + 1e-9 * abs(stated)):
+            return True
+    return False

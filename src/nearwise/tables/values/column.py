@@ -1,5 +1,6 @@
 """One column on its way from text to a type, and what the rest of its file says."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -60,6 +61,15 @@ class Column:
     def name(self) -> str:
         return self.cells.name
 
+    @property
+    def fitted_size(self) -> float:
+        """The typical size of the numbers that the model was fitted on; 0 if it is not known."""
+        try:
+            size = float(self.expected.get("size") or 0)
+        except ValueError:
+            return 0.0
+        return size if 0 < size < math.inf else 0.0
+
     def markers(self, option: str) -> set[str]:
         """The values given as `missing` or `not_missing`, now or when the model was fitted."""
         remembered = (self.expected.get(option) or "").split("\n")
@@ -85,6 +95,10 @@ class Column:
             return sample.drop_nulls()
         present = self.values.drop_nulls()
         return present.gather_every(len(present) // 1000 | 1)
+
+    def all_match(self, pattern: str) -> bool:
+        """Whether all `values` match. The sample mostly spares the pass over them."""
+        return self.sample.str.contains(pattern).all() and self.values.str.contains(pattern).all()
 
     def has_only(self, fitting: pl.Series) -> bool:
         """Whether all cells but the `fitting` are missing, which spares cleaning the others."""

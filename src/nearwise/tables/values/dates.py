@@ -6,6 +6,7 @@ from datetime import date, datetime
 import polars as pl
 
 from nearwise.errors import option
+from nearwise.tables.text import quoted
 from nearwise.tables.values.column import Column, Undecided, share
 from nearwise.tables.values.times import microseconds
 
@@ -36,6 +37,7 @@ _NAME, _DAY, _YEAR = (
     r"(?<d>[0-9]{1,2})(?:st|nd|rd|th|\.)?",
     "(?<y>[0-9]{4}|[0-9]{2})",
 )
+_RECENT = "(?:19|20)[0-9]{2}"
 _WEEKDAY = r"(?:(?i:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _SPELLINGS = (
     r"(?<y>[0-9]{4})[-/.年] ?(?<m>[0-9]{1,2})[-/.月] ?(?<d>[0-9]{1,2})[.日]?",
@@ -46,13 +48,17 @@ _SPELLINGS = (
     r"(?<m>[A-Z][a-z]{2})-(?<y>[0-9]{2})(?<d>)",
     r"(?<y>[12][0-9]{3})[-/](?<m>0[1-9]|1[0-2])(?<d>)",
     r"(?<m>0[1-9]|1[0-2])/(?<y>[12][0-9]{3})(?<d>)",
-    r"(?<y>(?:19|20)[0-9]{2})(?<m>[01][0-9])(?<d>[0-3][0-9])",
+    rf"(?<m>0?[1-9]|1[0-2])[-/.](?<y>{_RECENT})(?<d>)",
+    rf"(?<y>{_RECENT})[.M](?<m>0[1-9]|1[0-2])(?<d>)",
+    rf"(?<y>{_RECENT})(?<m>[01][0-9])(?<d>[0-3][0-9])",
 )
 # The spelling whose order is open. A short year needs full fields, unlike the version 1.2.10.
 _NUMERIC = (
     r"[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.] ?[0-9]{4}"
     r"|[0-9]{1,2}[-/][0-9]{1,2}[-/][0-9]{2}|[0-9]{2}\.[0-9]{2}\.[0-9]{2}"
 )
+# Months that could as well be numbers, ratios or ranges: 3.2022, 2022.03, 1/2000, 1-2000.
+BARE_MONTH = rf"^(?:[0-9]{{1,2}}[-.]|[0-9]/){_RECENT}$|^{_RECENT}\.[01][0-9]$"
 _PIVOT = 40  # A short year is from 1940 to 2039.
 _POINTED_TIME = r"[0-9]{1,2}\.[0-9]{2}(?:\.[0-9]{2}(?:\.[0-9]+)?)?(?: [AP]M)?"  # As Oracle writes
 _TIME_PART = rf"(?:(?:[T :]|, | at ) *[0-9]{{1,2}}:[0-9]{{2}}.*| {_POINTED_TIME})$"
@@ -73,13 +79,18 @@ def to_dates(column: Column) -> pl.Series | None:
         moments = _with_serials(column, moments)
     stray = moments.is_null() & values.is_not_null()
     if not stray.any():
+        if not column.wanted and column.all_match(r"^[0-9]+\.[0-9]+$"):
+            column.notes.append(
+                f"In {quoted(column.name)}, values such as {quoted(column.sample[0])} are read as "
+                f"months. For numbers, pass {option('as_number', column.name)}."
+            )
         return moments
     words = values.filter(stray)
     few = len(words) <= 0.1 * values.count() or (words.n_unique() <= 3 and moments.n_unique() > 3)
     # Some with the day first and some with the month, as a spreadsheet leaves foreign dates.
     mixed = words.str.contains(f"^(?:{_NUMERIC})").all() and 2 * len(words) <= values.count()
-    # Seasons such as 2011-12, and numbers of eight digits, are dates only if all of them are.
-    lookalikes = words.str.contains("^[0-9]+$|^[0-9]{4}[-/][0-9]{2}$").all()
+    # Numbers, seasons such as 2011-12 and weeks such as 7/2024 are dates only if all of them are.
+    lookalikes = column.all_match("^[-+]?[0-9]+(?:[-/.][0-9]+)?$")
     if column.wanted or (not lookalikes and (few or mixed or len(words) == 1 <= moments.count())):
         raise column.refuse_strays(stray, "dates")
     return None
@@ -89,8 +100,12 @@ def _looks_dated(column: Column) -> bool:
     sample = column.sample
     if share(sample.str.contains(_LOOKS)) <= 0.5:
         return False
-    numerals = sample.str.contains("^[0-9]+$").any()
-    return not numerals or sample.n_unique() >= 10 or bool(re.search("(?i)dat|day", column.name))
+    if re.search("(?i)dat|day|month|monat", column.name):
+        return True
+    if share(sample.str.contains(BARE_MONTH)) > 0.5:  # An exchange rate keeps to 1.19 and 1.20.
+        months = sample.str.replace(rf"^{_RECENT}\.|.{_RECENT}$", "")
+        return months.n_unique() >= 3 or sample.str.starts_with("0").any()
+    return sample.n_unique() >= 10 or not sample.str.contains("^[0-9]+$").any()
 
 
 def _iso_dates(column: Column) -> pl.Series | None:
@@ -203,6 +218,6 @@ def _with_serials(column: Column, moments: pl.Series) -> pl.Series:
     serial = column.values.str.extract(r"^([1-7][0-9]{4}(?:\.[0-9]+)?)$").cast(pl.Float64)
     if not serial.count():
         return moments
-    column.notes.append(f"The numbers in {column.name!r} are read as Excel's day numbers.")
+    column.notes.append(f"The numbers in {quoted(column.name)} are read as Excel's day numbers.")
     since_1970 = ((serial - 25569) * 86_400).round().cast(pl.Int64) * 1_000_000
     return moments.cast(pl.Datetime("us")).fill_null(since_1970.cast(pl.Datetime("us")))

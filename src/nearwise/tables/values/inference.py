@@ -13,9 +13,10 @@ from nearwise.tables.limits import MAX_CELL_BYTES, long_cell
 from nearwise.tables.options import ReadOptions
 from nearwise.tables.values.column import Column, Context, Format, Undecided
 from nearwise.tables.values.dates import to_dates
-from nearwise.tables.values.decimal_marks import on_fitted_scale, typical_size
 from nearwise.tables.values.labels import as_text, to_labels, to_truths
 from nearwise.tables.values.numbers import to_numbers
+from nearwise.tables.values.numerals import typical_size
+from nearwise.tables.values.percentages import on_fitted_scale
 from nearwise.tables.values.times import to_times
 
 Outcome = pl.Series | InputError | None  # None if the column must wait for the others

@@ -15,6 +15,7 @@ _TRUTHS = {
 _LOOSE_TRUTHS = dict.fromkeys(["1", "1.0", "yes", "y", "t"], True) | dict.fromkeys(
     ["0", "0.0", "no", "n", "f"], False
 )
+CODE = "^[A-Z]{2,5}$"  # Among such labels, NA may be one too.
 # Spellings that no converter reads, but which are seldom labels when there are many of them.
 _NEAR_MISSES = {
     "numbers": r"^(?:\D{0,4}[0-9]+[.,][0-9]+(?:[^0-9.]{0,6}|[DdEe][-+][0-9]+)"
@@ -91,7 +92,7 @@ def _note_near_misses(column: Column) -> None:
 
 def _note_na(column: Column, others: pl.Series) -> None:
     """Among codes such as DE or EMEA, NA may be Namibia or North America."""
-    is_code = len(others) > 1 and others.str.contains("^[A-Z]{2,5}$").all()
+    is_code = len(others) > 1 and others.str.contains(CODE).all()
     if is_code and "YES" not in others and "NA" not in column.markers("missing"):
         column.notes.append(
             f"In {quoted(column.name)}, 'NA' is read as missing. If it is a code like "

@@ -5,8 +5,9 @@ import polars as pl
 from nearwise.errors import option
 from nearwise.tables.text import quoted
 from nearwise.tables.values.column import FEW_LEVELS, Column, share
-from nearwise.tables.values.decimal_marks import is_fraction, settle_mark
+from nearwise.tables.values.decimal_marks import settle_mark
 from nearwise.tables.values.numerals import EITHER, NUMBER, POINT_MAY_GROUP, cast, parse
+from nearwise.tables.values.percentages import is_fraction
 from nearwise.tables.values.units import (
     check_multiples,
     check_signs,
@@ -66,9 +67,7 @@ def _plain(column: Column, numbers: pl.Series) -> pl.Series | None:
     if not column.wanted and _are_codes(column, numbers):
         return None
     if numbers.dtype.is_float():
-        if all(
-            cells.str.contains(POINT_MAY_GROUP).all() for cells in (column.sample, column.values)
-        ):
+        if column.all_match(POINT_MAY_GROUP):
             return _formatted(column, ".", proven=False)
         column.prove_mark(".")
     return numbers
@@ -93,14 +92,16 @@ def _formatted(column: Column, mark: str, proven: bool) -> pl.Series:
 
 
 def _are_codes(column: Column, numbers: pl.Series) -> bool:
-    """Whether whole numbers are labels: postcodes such as 01234, or too long to be quantities."""
+    """Whether numerals are labels: the postcode 01234, the week 07.2024, or too long a number."""
     values = column.values
     if numbers.dtype.is_integer():
         if column.context.dialect["format"] in ("Parquet", "Arrow", "Arrow stream"):
             return not column.format  # The file's maker chose to store them as text.
         codes = values.str.starts_with("0") & (values.str.len_bytes() > 2)
-    elif column.sample.str.contains("^[0-9]+$").all() and values.str.contains("^[0-9]+$").all():
+    elif column.all_match("^[0-9]+$"):
         codes = values.str.len_bytes() > 18
+    elif column.all_match(r"^[0-9]+\.(?:19|20)[0-9]{2}$"):
+        codes = values.str.contains("^0[0-9]")
     else:
         return False
     if codes.any():

@@ -83,3 +83,10 @@ def loose_numbers(cells: pl.Series, mark: str) -> pl.Series:
         cells = cells.str.strip_chars()
         cells = parse(cells.filter(cells.str.contains(NUMBER[mark])), mark)
     return cells.cast(pl.Float64).drop_nulls()
+
+
+def typical_size(numbers: pl.Series) -> float:
+    """The median size of the values that are not zero; 0 if there are none."""
+    sizes = numbers.gather_every(len(numbers) // 1000 | 1).cast(pl.Float64).abs()
+    sizes = sizes.filter(sizes > 0).sort()
+    return sizes[len(sizes) // 2] if len(sizes) else 0.0

@@ -3,23 +3,23 @@
 import gzip
 import os
 import sys
-import tempfile
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Protocol
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from nearwise.errors import InputError
 from nearwise.files import PathLike, replacing
 from nearwise.tables.reading import Reading
 from nearwise.tables.text import printable
-from nearwise.tables.writing.xlsx import check_sheet_size, csv_header, csv_rows, workbook
+from nearwise.tables.writing.delimited import csv_writer
+from nearwise.tables.writing.parquet import parquet_writer
+from nearwise.tables.writing.xlsx import sheet_writer, workbook
 
 _SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
-_BLOCK_ROWS = 100_000
 
 
 class Write(Protocol):
@@ -57,7 +57,8 @@ def write_table(
         None and "-" write CSV to standard output.
     like : Reading, optional
         The reading whose `cells` are among the columns. CSV then takes its separator and decimal
-        mark, and in Parquet and xlsx those cells take their types.
+        mark, and in Parquet and xlsx those cells take their types. The empty rows of a spreadsheet
+        are put back, so that the output lines up with it.
     """
     with writing_batches(destination) as write:
         write(frame, like)
@@ -77,36 +78,52 @@ def writing_batches(destination: PathLike | None) -> Iterator[Write]:
     """
     suffix = _suffix(destination)
     if destination is None or os.fspath(destination) in ("-", "/dev/stdout"):
-        yield _csv_writer(_print, "")
+        yield _as_written(_print, "")
         return
     with replacing(destination) as file, ExitStack() as stack:
         if suffix == ".xlsx":
-            yield stack.enter_context(_sheet_writer(file))
+            yield _as_typed(stack.enter_context(sheet_writer(file)))
         elif suffix == ".parquet":
-            yield stack.enter_context(_parquet_writer(file, Path(destination).parent))
+            yield _as_typed(stack.enter_context(parquet_writer(file, Path(destination).parent)))
         elif os.fspath(destination).lower().endswith(".gz"):
             packer = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
-            yield _csv_writer(packer.write, suffix)
+            yield _as_written(packer.write, suffix)
         else:
-            yield _csv_writer(file.write, suffix)
+            yield _as_written(file.write, suffix)
 
 
-def _csv_writer(put: Callable[[bytes], object], suffix: str) -> Write:
-    style: list[Any] = []  # The separator and whether decimals take a comma, as first written.
+def _as_written(put: Callable[[bytes], object], suffix: str) -> Write:
+    """Write CSV, in the locale of the first batch's reading."""
+    add = None
 
     def write(frame: pl.DataFrame, like: Reading | None = None) -> None:
-        if not style:
+        nonlocal add
+        if add is None:
             dialect, separator = like.dialect if like else {}, _SEPARATORS.get(suffix, ",")
             if separator == "," and dialect.get("separator") == ";":
                 separator = ";"
-            style.extend([separator, dialect.get("decimal") == ","])
             if suffix and dialect.get("encoding", "utf-8") != "utf-8":
-                put(b"\xef\xbb\xbf")  # Without it, Excel reads UTF-8 as Windows-1252.
-            put(csv_header(frame.columns, separator))
-        for block in frame.iter_slices(_BLOCK_ROWS):
-            put(csv_rows(block, *style))
+                put(BOM_UTF8)  # Without it, Excel reads UTF-8 as Windows-1252.
+            add = csv_writer(put, separator, dialect.get("decimal") == ",", frame.columns)
+        add(like.lined_up(frame) if like and _lacks_empty_rows(frame, like) else frame)
 
     return write
+
+
+def _as_typed(add: Callable[[pl.DataFrame], None]) -> Write:
+    def write(frame: pl.DataFrame, like: Reading | None = None) -> None:
+        typed = typed_cells(frame, like)
+        add(like.lined_up(typed) if like and _lacks_empty_rows(frame, like) else typed)
+
+    return write
+
+
+def _lacks_empty_rows(frame: pl.DataFrame, like: Reading) -> bool:
+    """Whether the file had some, and the frame is all its other rows in order, with new columns."""
+    names = like.table.columns
+    return (
+        like.has_empty_rows and set(names) <= set(frame.columns) and frame[names].equals(like.cells)
+    )
 
 
 def _print(text: bytes) -> None:
@@ -138,43 +155,3 @@ def typed_cells(frame: pl.DataFrame, like: Reading | None) -> pl.DataFrame:
         and typed.name in frame
         and frame[typed.name].equals(cells)
     )
-
-
-@contextmanager
-def _sheet_writer(file: BinaryIO) -> Iterator[Write]:
-    frames: list[pl.DataFrame] = []
-
-    def write(frame: pl.DataFrame, like: Reading | None = None) -> None:
-        frames.append(typed_cells(frame, like))
-        check_sheet_size(sum(map(len, frames)), frame.width)
-
-    yield write
-    file.write(workbook({"Sheet1": pl.concat(frames or [pl.DataFrame()], how="vertical_relaxed")}))
-
-
-@contextmanager
-def _parquet_writer(file: BinaryIO, folder: Path) -> Iterator[Write]:
-    """Batches wait in a nameless file beside the output until the last one settles the types.
-
-    A column of whole numbers may go on with decimals, or with text.
-    """
-    sizes: list[int] = []
-    heads: list[pl.DataFrame] = []
-    with tempfile.TemporaryFile(dir=folder) as spool:
-
-        def write(frame: pl.DataFrame, like: Reading | None = None) -> None:
-            frame = typed_cells(frame, like)
-            heads.append(pl.DataFrame(schema=frame.schema))
-            sizes.append(spool.write(frame.write_ipc(None, compression="lz4").getbuffer()))
-
-        yield write
-        spool.seek(0)
-        schema = pl.concat(heads or [pl.DataFrame()], how="vertical_relaxed").schema
-
-        def batches(*_: object) -> Iterator[pl.DataFrame]:
-            return (pl.read_ipc(spool.read(size)).cast(schema) for size in sizes)
-
-        try:
-            register_io_source(batches, schema=schema).sink_parquet(file)
-        except pl.exceptions.PolarsError as error:  # Polars wraps a full disk's error too.
-            raise OSError(str(error).split("\n")[0]) from error

@@ -1,55 +1,32 @@
-"""Tables as CSV and as sheets, in which text stays text and never becomes a formula."""
+"""Tables as the sheets of a workbook."""
 
 import io
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, BinaryIO
 
 import polars as pl
 
 from nearwise.errors import InputError
 from nearwise.tables.text import quoted
-from nearwise.tables.values.labels import as_text
-from nearwise.tables.values.numerals import EITHER
+from nearwise.tables.writing.delimited import flattened
 
-_FORMULA = r"^[\s\x00-\x1f]*[-=+@\uff1d\uff0b\uff0d\uff20]|^[\t\r]"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL = 1_048_575, 16_384, 32_767
 _SHEET_DAYS = (-25_508, 2_932_896)  # From March 1900 to the end of 9999, counted from 1970.
 _SHOWN = {pl.Date: "yyyy-mm-dd", pl.Datetime: "yyyy-mm-dd hh:mm:ss", pl.Time: "hh:mm:ss"}
 
 
-def _plain(column: pl.Series) -> pl.Series:
-    """Spell out the types that neither CSV nor a sheet can hold."""
-    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
-        values = [None if value is None else str(value) for value in column.to_list()]
-        return pl.Series(column.name, values, pl.String)
-    if column.dtype in (pl.Categorical, pl.Enum, pl.Duration, pl.Null):
-        return as_text(column)
-    return column
+@contextmanager
+def sheet_writer(file: BinaryIO) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Yield a function that adds rows to the one sheet of a workbook."""
+    frames: list[pl.DataFrame] = []
 
+    def write(frame: pl.DataFrame) -> None:
+        frames.append(frame)
+        check_sheet_size(sum(map(len, frames)), frame.width)
 
-def _guarded(text: pl.Series) -> pl.Series:
-    """Put an apostrophe before text that a spreadsheet would run. Numbers stay as they are."""
-    if text.dtype != pl.String:
-        return text
-    risky = text.str.contains(_FORMULA) & ~text.str.contains(r"^-[0-9]+(?:[.,][0-9]+)?$")
-    if not risky.any():
-        return text
-    number = text.str.strip_chars(" ").str.contains(f"{EITHER}|^[-+]+$")
-    harmless = number & ~text.str.contains("[A-DF-Za-df-z]")  # +kr5 would refer to a cell.
-    return ("'" + text).zip_with(risky & ~harmless, text).alias(text.name)
-
-
-def csv_header(names: list[str], separator: str) -> bytes:
-    row = pl.DataFrame([_guarded(pl.Series(names)).to_list()], orient="row")
-    return row.write_csv(include_header=False, separator=separator).encode()
-
-
-def csv_rows(frame: pl.DataFrame, separator: str, decimal_comma: bool) -> bytes:
-    packed = io.BytesIO()
-    pl.DataFrame([_guarded(_plain(column)) for column in frame]).write_csv(
-        packed, include_header=False, separator=separator, decimal_comma=decimal_comma
-    )
-    return packed.getvalue()
+    yield write
+    file.write(workbook({"Sheet1": pl.concat(frames or [pl.DataFrame()], how="vertical_relaxed")}))
 
 
 def check_sheet_size(rows: int, columns: int) -> None:
@@ -102,7 +79,7 @@ def _write_text(sheet: Any, row: int, column: int, text: str, style: object = No
 
 def _for_sheet(column: pl.Series) -> pl.Series:
     """Turn to text what a sheet would spoil: long whole numbers, and dates before March 1900."""
-    column = _plain(column)
+    column = flattened(column)
     if column.dtype.is_float():
         return column.fill_nan(None)
     if column.dtype.is_integer() and (column.cast(pl.Float64).abs() >= 1e15).any():
