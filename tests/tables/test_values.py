@@ -152,6 +152,7 @@ def test_the_usual_date_spellings_are_read(column, cell):
         *("2024-03-15 14:05:00", "2024-03-15T14:05:00.000Z", "2024-03-15T08:35-05:30"),
         *("3/15/2024 2:05 PM", "15.03.2024 14:05", "15MAR2024:14:05:00"),
         *("15-MAR-24 02.05.00.000000 PM", "15.03.2024 14.05", "15.03.2024 14:05 Uhr"),
+        *("2024-03-15 10:05:00 EDT", "Fri Mar 15 14:05:00 2024", "Fri Mar 15 15:05:00 CET 2024"),
     ],
 )
 def test_a_time_is_kept_and_a_zone_becomes_utc(column, cell):
@@ -168,7 +169,7 @@ def test_what_databases_and_pandas_write_for_times_is_read(column):
     ("form", "noted"),
     [
         *((form, "numbers") for form in ("{} 1/2", "%{},5", "0.{}D+02")),
-        *((form, "dates") for form in ("2024-03-{} 07:56:45 EST", "Wed Mar {} 15:17:54 2021")),
+        *((form, "dates") for form in ("2024-03-{} 07:56:45 IST", "{}/03/2024 07h56")),
         *((form, None) for form in ("Lot {}", "A-{}", "555-12{}-1234", "Flat {}, Elm Road")),
     ],
 )

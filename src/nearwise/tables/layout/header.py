@@ -171,13 +171,7 @@ def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> 
         return True
     if not below:
         return 2 * sum(map(is_value, first)) < filled(first)
-    # Labels recur further down their column, and names do not.
-    repeats = len(rows) - len(below)
-    recurs = []
-    for index, cells in enumerate(zip(*below, strict=True)):
-        if index not in valued and is_word(first[index]) and 4 * len(set(cells)) <= len(cells):
-            column = grid.cells.to_series(index).slice(place, 20_000).str.strip_chars()
-            recurs.append((column.str.to_lowercase() == first[index].lower()).sum() > repeats)
+    recurs = _recurring(grid, rows, place, valued)
     if not valued:
         return 2 * sum(recurs) <= len(recurs)
     if any(recurs):
@@ -188,6 +182,18 @@ def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> 
     if _runs_evenly(names) and not any(map(_runs_evenly, others)):
         return True
     return (bool(recurs) or len(below) >= 20) and _stands_out(first, below, valued)
+
+
+def _recurring(grid: Grid, rows: list[list[str]], place: int, valued: list[int]) -> list[bool]:
+    """For each column of labels, whether its first cell recurs below, as names do not."""
+    first, below = rows[0], [row for row in rows[1:] if row != rows[0]]
+    recurs = []
+    for index, cells in enumerate(zip(*below, strict=True)):
+        if index not in valued and is_word(first[index]) and 4 * len(set(cells)) <= len(cells):
+            column = grid.cells.to_series(index).slice(place, 20_000).str.strip_chars()
+            matches = (column.str.to_lowercase() == first[index].lower()).sum()
+            recurs.append(matches > rows.count(first))
+    return recurs
 
 
 def _runs_evenly(cells: list[str]) -> bool:

@@ -62,9 +62,9 @@ BARE_MONTH = rf"^(?:[0-9]{{1,2}}[-.]|[0-9]/){_RECENT}$|^{_RECENT}\.[01][0-9]$"
 _PIVOT = 40  # A short year is from 1940 to 2039.
 _POINTED_TIME = r"[0-9]{1,2}\.[0-9]{2}(?:\.[0-9]{2}(?:\.[0-9]+)?)?(?: [AP]M)?"  # As Oracle writes
 _TIME_PART = rf"(?:(?:[T :]|, | at ) *[0-9]{{1,2}}:[0-9]{{2}}.*| {_POINTED_TIME})$"
-_LOOKS = re.sub(
-    r"\?<\w+>", "?:", f"^{_WEEKDAY}(?:{'|'.join(_SPELLINGS)}|{_NUMERIC})(?:{_TIME_PART})?$"
-)
+_YEAR_LAST = r"^(\w{3} \w{3} +[0-9]{1,2}) ([0-9:]{8}(?: \S+)?) ([0-9]{4})$"  # As Unix writes
+_ANY_DAY = re.sub(r"\?<\w+>", "?:", "|".join([*_SPELLINGS, _NUMERIC]))
+_LOOKS = f"^{_WEEKDAY}(?:{_ANY_DAY})(?:{_TIME_PART})?$|{_YEAR_LAST}"
 
 
 def to_dates(column: Column) -> pl.Series | None:
@@ -127,6 +127,8 @@ def _iso_dates(column: Column) -> pl.Series | None:
 def _moments(column: Column) -> pl.Series:
     """Each distinct day and time is parsed once. Null where a cell is not a date."""
     values = column.values
+    if column.sample.str.contains(_YEAR_LAST).any():
+        values = values.str.replace(_YEAR_LAST, "$1 $3 $2")
     pointed = column.sample.str.contains(f" {_POINTED_TIME}$").any()
     timed = pointed or values.str.contains(":", literal=True).any()
     days = values.str.replace(_TIME_PART, "") if timed else values

@@ -4,10 +4,16 @@ import polars as pl
 
 from nearwise.tables.values.column import FEW_LEVELS, Column, share
 
+# Hours east of UTC. CST is America's, as in e-mail headers.
+_ZONES = {
+    **{"Z": 0, "UTC": 0, "GMT": 0, "BST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
+    **{"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7},
+}
 _CLOCK = (
     r"(?:(?<days>[0-9]{1,5}) days?,? )?"
     r"(?<h>[0-9]{1,4}):(?<min>[0-5][0-9])(?::(?<s>[0-5][0-9](?:[.,][0-9]+)?))?"
-    r" ?(?:(?<half>[AaPp])\.?[Mm]\.?)? ?(?:Uhr|Z|UTC|GMT|(?<zh>[-+][0-9]{2}):?(?<zm>[0-9]{2})?)?"
+    r" ?(?:(?<half>[AaPp])\.?[Mm]\.?)?"
+    rf" ?(?:Uhr|(?<zone>{'|'.join(_ZONES)})|(?<zh>[-+][0-9]{{2}}):?(?<zm>[0-9]{{2}})?)?"
 )
 _DAY_LENGTH = 86_400_000_000  # in microseconds
 
@@ -42,7 +48,8 @@ def microseconds(clocks: pl.Series, within_day: bool) -> pl.Series:
     if within_day:
         hour = pl.when(hour < 24).then(hour)
     west = pl.col("zh").str.starts_with("-").fill_null(False)
-    zone = number("zh") * 60 + number("zm") * (1 - 2 * west.cast(pl.Int8))
+    named = pl.col("zone").replace_strict(_ZONES, default=0, return_dtype=pl.Int64)
+    zone = (named + number("zh")) * 60 + number("zm") * (1 - 2 * west.cast(pl.Int8))
     seconds = ((number("days") * 24 + hour) * 60 + number("min") - zone) * 60 + number("s")
     lengths = parts.select((seconds * 1e6).round().cast(pl.Int64)).to_series()
     return clocks.replace_strict(distinct, lengths, default=None, return_dtype=pl.Int64)
