@@ -7,6 +7,9 @@ from nearwise.compiling import kernel
 from nearwise.records import require, require_array
 from nearwise.space.table import Table
 
+_BLOCK = 64
+_LOCATED_CELLS = 2**20  # at a time, so that no table's positions are all held at once
+
 
 class Knots(Struct, frozen=True):
     """Where the curves of p fields may bend.
@@ -45,7 +48,11 @@ class Curves(Struct, frozen=True):
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(rows, p) values as (rows, width) sums."""
-        return self.at(self.knots.locate(values))
+        sums = np.empty((len(values), self.heights.shape[1]))
+        step = max(1, _LOCATED_CELLS // values.shape[1])
+        for start in range(0, len(values), step):
+            sums[start : start + step] = self.at(self.knots.locate(values[start : start + step]))
+        return sums
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """The sums at positions that `Knots.locate` gave."""
@@ -74,27 +81,37 @@ def _locate(
     floors: np.ndarray,
     positions: np.ndarray,
 ) -> None:
-    """Fill `positions`, which has the shape of `values`."""
-    for row in range(len(values)):
-        for field in range(len(floors)):
-            value, first, last = values[row, field], starts[field], starts[field + 1] - 2
-            if last < first or value < floors[field]:
-                position = -1.0
-            elif value != value:
-                position = last + 1.0 - first
-            elif value >= knots[last]:
-                position = float(last - first)
-            elif value <= knots[first]:
-                position = 0.0
-            else:
-                low, span = first, last - first
-                while span > 1:
-                    half = span // 2
-                    low += half * (knots[low + half] <= value)
-                    span -= half
-                share = (value - knots[low]) / (knots[low + 1] - knots[low])
-                position = low - first + (share if 0 <= share <= 1 else 0.0)
-            positions[row, field] = position
+    """Fill `positions`, which has the shape of `values`.
+
+    A block of rows takes each step of its binary searches together, so that their waits overlap.
+    """
+    cells, lows = np.empty(_BLOCK), np.empty(_BLOCK, np.uint64)
+    for top in range(0, len(values), _BLOCK):
+        rows = range(np.uint64(min(_BLOCK, len(values) - top)))  # unsigned: no index wraps round
+        block, placed = values[top:], positions[top:]
+        for field in range(np.uint64(len(floors))):
+            first, last = starts[field], starts[field + np.uint64(1)] - 2
+            for row in rows:
+                cells[row], lows[row] = block[row, field], first
+            span = last - first
+            while span > 1:
+                half = np.uint64(span // 2)
+                for row in rows:
+                    lows[row] += half * np.uint64(knots[lows[row] + half] <= cells[row])
+                span -= span // 2
+            for row in rows:
+                value, low = cells[row], lows[row]
+                if last < first or value < floors[field]:
+                    position = -1.0
+                elif value != value:
+                    position = last + 1.0 - first
+                elif value >= knots[last]:
+                    position = float(last - first)
+                else:
+                    share = (value - knots[low]) / (knots[low + np.uint64(1)] - knots[low])
+                    position = np.int64(low) - first + (share if 0 <= share <= 1 else 0.0)
+                    position *= value > knots[first]
+                placed[row, field] = position
 
 
 @kernel
@@ -107,9 +124,8 @@ def _add_heights(
             position = positions[row, field]
             if position >= 0:
                 share = np.float64(position) - int(position)
-                low = starts[field] + int(position)
-                high = min(low + 1, starts[field + 1] - 1)
+                slot = starts[field] + int(position)
+                low, high = np.uint64(slot), np.uint64(min(slot + 1, starts[field + 1] - 1))
                 for axis in range(heights.shape[1]):
-                    sums[row, axis] += (1 - share) * heights[low, axis] + share * heights[
-                        high, axis
-                    ]
+                    below, above = heights[low, axis], heights[high, axis]
+                    sums[row, axis] += (1 - share) * below + share * above
