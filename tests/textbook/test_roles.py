@@ -1,10 +1,13 @@
 """Weights, groups, splits and classes, however they are passed and combined."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.preprocessing import OneHotEncoder
 
@@ -122,8 +125,22 @@ def test_splits_may_be_a_generator_and_p_alone_sets_the_distance():
     assert_allclose(KNNRegressor(3, p=1).fit(X, Y).predict(X + 0.1), manhattan.predict(X + 0.1))
 
 
-def test_a_sparse_encoding_is_accepted_with_a_notice_against_scaling_it():
-    encoded = OneHotEncoder().fit_transform(np.arange(200)[:, None] % 20)
+@pytest.mark.parametrize("scale", ["standard", "robust", "rank"])
+def test_a_sparse_encoding_predicts_as_the_categories_that_it_came_from(scale):
+    table = X.assign(kind=np.minimum(np.random.default_rng(4).geometric(0.15, 200), 20))
+    encoder = make_column_transformer(
+        (OneHotEncoder(), ["kind"]), remainder="passthrough", sparse_threshold=1
+    )
+    encoded = encoder.fit_transform(table)
+    direct = KNNRegressor(scale=scale, categorical=["kind"]).fit(table, Y)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*indicators")
+        model = KNNRegressor(direct.n_neighbors_, scale=scale).fit(encoded, Y)
+    assert_allclose(model.predict(encoded), direct.predict(table))
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_a_dense_encoding_gets_a_notice_against_scaling_it(output):
+    encoder = OneHotEncoder(sparse_output=False).set_output(transform=output)
     with pytest.warns(Notice, match="scale='none'"):
-        model = KNNRegressor(1).fit(encoded, Y)
-    assert model.predict(encoded[:1]) == pytest.approx(Y[::20].mean())
+        KNNRegressor(1).fit(encoder.fit_transform(np.arange(200)[:, None] % 20), Y)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearwise.errors import notify, option
+from nearwise.errors import at_command_line, notify, option
 from nearwise.model.fit import Fit
 from nearwise.space.scaled import MOST_LEVELS
 from nearwise.space.table import Table
@@ -44,11 +44,13 @@ def notify_about(fit: Fit, pooled: dict[str, int] | None = None) -> None:
 
 
 def notify_if_encoded(table: Table) -> None:
-    """Say if an array is mostly 0/1 indicators, whose rare ones standardising would magnify."""
-    if len(table.fields) < 10 or len(table) < 50:
+    """Say if many numbers are rare 0/1 indicators, which standardising would magnify."""
+    if len(table.fields) < 10 or len(table) < 50 or at_command_line.get():
         return
-    head = table.values[:1000]
-    if (((head == 0) | (head == 1)).all(axis=0) & (head.mean(axis=0) < 0.1)).mean() > 0.25:
+    head = table.values[:: -(-len(table) // 1000)]
+    scaled = np.array([field.kind == "number" and not field.indicator for field in table.fields])
+    rare = ((head == 0) | (head == 1)).all(axis=0) & (head.mean(axis=0) < 0.1)
+    if (scaled & rare).mean() > 0.25:
         notify(
             "Many columns look like indicators of rare levels, which standardising magnifies. If X "
             f"is already encoded and scaled, pass {option('scale', 'none')}."

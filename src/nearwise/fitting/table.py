@@ -64,7 +64,7 @@ def fit_table(
     table, feature_weights, left_out = read_predictors(
         frame, layout, own_targets, list(roles.values()), np.flatnonzero(judged)
     )
-    if not (frame.named or settings.automatic) and settings.scale == "standard":
+    if not settings.automatic and settings.scale == "standard":
         notify_if_encoded(table)
     settings = with_names(settings, feature_weights, [response for response, _ in responses])
     extras = role_table(columns, frame.height)

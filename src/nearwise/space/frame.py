@@ -9,6 +9,7 @@ from typing import Any
 
 import narwhals as nw
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.errors import InputError, listed, suggestion, unknown_name
 from nearwise.space import columns
@@ -31,6 +32,7 @@ class Frame:
         self._frame: Any = None  # pandas or polars
         self._array: np.ndarray | None = None
         native = None if isinstance(data, np.ndarray | list) else _dataframe(data)
+        self._sparse = native is None and hasattr(data, "toarray")
         if native is None:
             self._array = _array(data)
             self.height, width = self._array.shape
@@ -73,11 +75,18 @@ class Frame:
     def table(self, names: Sequence[str], categorical: Sequence[str] = ()) -> Table:
         """The named columns, copied."""
         if not categorical and (numbers := self._numbers(names)) is not None:
-            fields = map(columns.number_field, names, numbers.T)
-            return Table(tuple(fields), np.array(numbers, dtype=np.float64, order="C"))
-        read = [self.column(name, name in categorical) for name in names]
-        values = stack([column.values for column in read], self.height)
-        return Table(tuple(column.field for column in read), values)
+            fields = list(map(columns.number_field, names, numbers.T))
+            values = np.array(numbers, dtype=np.float64, order="C")
+        else:
+            read = [self.column(name, name in categorical) for name in names]
+            fields = [column.field for column in read]
+            values = stack([column.values for column in read], self.height)
+        if self._sparse:  # which only an encoder makes, so its 0/1 columns stand for levels
+            binary = ((values == 0) | (values == 1)).all(axis=0)
+            for position in np.flatnonzero(binary):
+                if fields[position].kind == "number":
+                    fields[position] = replace(fields[position], indicator=True)
+        return Table(tuple(fields), values)
 
     def match(self, names: Sequence[str], named: bool) -> "Frame":
         """Take the training table's column names, by position unless both tables have names."""
@@ -231,6 +240,11 @@ def _array(data: Any) -> np.ndarray:
                 "search needs. Pass the columns from before their encoding instead."
             )
         data = data.toarray()
+    if nw.dependencies.is_pandas_series(data):
+        raise InputError(
+            "X must be a table, but it is a Series. Reshape your data: pass table.iloc[[4]] for "
+            "one row, or table[['name']] for one column."
+        )
     array = as_array(data)
     if np.ma.isMaskedArray(data):
         array = np.where(np.ma.getmaskarray(data), np.nan, array)

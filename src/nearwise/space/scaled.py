@@ -98,7 +98,9 @@ def fit_scaled(table: Table, scale: str, feature_weights: Mapping[str, float]) -
         if field.kind != "category" and len(present) and present.min() < present.max():
             coordinates[position] = len(owners)
             owners.append(position)
-            if scale == "rank" and not field.has_levels:
+            if field.indicator:
+                scalings[position] = fit_scaling(present, "none")
+            elif scale == "rank" and not field.has_levels:
                 ranks[position], precisions[position] = fit_ranks(present), 0.0
             else:
                 scalings[position] = fit_scaling(present, scale)

@@ -20,6 +20,7 @@ class Field(Struct, frozen=True, dict=True):
     kind: Kind
     levels: tuple[str, ...] = ()
     precision: float = 2.0**-53  # the relative error of storing one value
+    indicator: bool = False  # a number that is already a level's 0/1 indicator, and is not scaled
 
     @property
     def has_levels(self) -> bool:
