@@ -159,7 +159,9 @@ def _deal(cases: Cases, seed: int) -> np.ndarray:
     _, units = np.unique(cases.units, return_inverse=True)
     weights = (cases.weights / cases.weights.max()).astype(np.float32)  # whatever their unit
     hashes = np.zeros(units.max() + 1, np.uint64)
-    np.add.at(hashes, units, hash_rows(cases.table.values, cases.outcomes, weights, seed=seed))
+    # However many copies a row has, it is dealt as it would be alone.
+    combine = np.maximum if cases.separation == "copies" else np.add
+    combine.at(hashes, units, hash_rows(cases.table.values, cases.outcomes, weights, seed=seed))
     # Identical rows would otherwise take consecutive turns, and never share a fold.
     order = np.argsort(hashes)
     order = order[np.random.default_rng(seed).permutation(len(order))]
