@@ -129,10 +129,8 @@ class Model:
     def trend_by_place(self) -> np.ndarray:
         """(n,) the trend, ordered as the outcomes are. Rows that share a point share their mean."""
         assert self.recipe.correction is not None
-        trend, points = (
-            self.recipe.correction.trend(self.cases.table.values),
-            self.index.point_of_row,
-        )
+        trend = self.recipe.correction.trend(self.cases.table.values)
+        points = self.index.point_of_row
         means = np.bincount(points, trend[:, 0]) / np.bincount(points)
         return means[points[self.electorate.outcomes.rows]]
 
@@ -147,7 +145,7 @@ class Model:
         return self.electorate._replace(
             outcomes=outcomes._replace(rows=old.rows[outcomes.rows]),
             prior=_typical(values, masses, self.settings),
-            floor=-np.inf,
+            floor=self.electorate.floor if isinstance(self.recipe.correction, Ratio) else -np.inf,
         )
 
     def map_polls(
@@ -159,32 +157,37 @@ class Model:
         detail: Detail = Detail.POOLED,
     ) -> list[Result]:
         """Search once, for all the rules, and call `function` on each chunk in a worker thread."""
+        detail = max(detail, *(rule.detail for rule in rules))
+        if isinstance(self.recipe.correction, Shift | Ratio):
+            detail = max(detail, Detail.RUNS)  # each point has a trend of its own
+        if values is self.cases.table.values and self.settings.metric != "cosine":
+            return self._map_block(function, values, None, rules, exclusion, detail)
         step = max(1024, _BLOCK_CELLS // len(self.recipe.space.owners))
-        if values is self.cases.table.values:
-            step = len(values)  # the index has these encoded already, and searches them faster
         results: list[Result] = []
         for start in range(0, len(values), step):
             block = slice(start, start + step)
             barred = exclusion and exclusion.take(block)
-            part = values if step >= len(values) else values[block]
-            results += self._map_block(function, part, start, rules, barred, detail)
+            results += self._map_block(function, values[block], start, rules, barred, detail)
         return results
 
     def _map_block(
         self,
         function: Callable[[Poll], Result],
         values: np.ndarray,
-        start: int,
+        start: int | None,
         rules: Sequence[Rule],
         exclusion: Exclusion | None,
         detail: Detail,
     ) -> list[Result]:
+        """The queries from number `start` on or, with None, the index's own encoded rows."""
+        if start is None:
+            queries, matrix, picks = None, self.electorate.points, self.index.point_of_row
+        else:
+            queries = matrix = self.recipe.space.encode(values)
+            picks = np.arange(len(values))
+        relative, absolute = self._tolerance(matrix)
+        tolerance = Tolerance(relative, absolute[picks])
         k = min(max(rule.k for rule in rules), len(self.cases))
-        detail = max(detail, *(rule.detail for rule in rules))
-        if isinstance(self.recipe.correction, Shift | Ratio):
-            detail = max(detail, Detail.RUNS)  # each point has a trend of its own
-        matrix = self.recipe.space.encode(values)
-        tolerance = self._tolerance(matrix)
         outcomes, n_classes = self.electorate.outcomes, self.electorate.n_classes
 
         def poll(chunk: Neighborhoods) -> Result:
@@ -193,10 +196,9 @@ class Model:
             if rules[0].ties == "random":
                 seeds = hash_rows(asked, seed=self.settings.random_state)
                 voters = draw_ties(voters, outcomes, k, seeds)
-            voters = voters._replace(queries=chunk.queries + start)
-            return function(Poll(voters, asked, matrix[chunk.queries]))
+            voters = voters._replace(queries=chunk.queries + (start or 0))
+            return function(Poll(voters, asked, matrix[picks[chunk.queries]]))
 
-        queries = None if values is self.cases.table.values else matrix
         beyond = any(rule.looks_beyond for rule in rules)
         return self.index.map_neighborhoods(poll, queries, k, tolerance, exclusion, beyond)
 

@@ -85,10 +85,17 @@ def estimates(
 
     Adjacent rules share the steps they can.
     """
+    fits_lines = not electorate.n_classes and any(rule.summary == "linear" for rule in rules)
+    points = electorate.points_of(voters) if fits_lines else None
     for _, alike in groupby(rules, lambda rule: replace(rule, credibility=0.0)):
         same_vote = list(alike)
-        ballot = ballot_for(same_vote[0], voters, electorate)
-        local = _summarise(same_vote[0], voters, ballot, electorate, queries)
+        rule = same_vote[0]
+        ballot = ballot_for(rule, voters, electorate)
+        local = _summarise(rule.summary, voters, ballot, electorate)
+        if fits_lines and rule.summary == "linear":
+            flatness = 1 / 3 if rule.weights == "exponential" else 1.0
+            linear.adjust(voters, ballot, electorate.points, points, queries, local, flatness)
+            local = np.maximum(local, electorate.floor)
         shrinks = any(rule.credibility for rule in same_vote)
         support = summaries.support(voters, ballot) if shrinks else np.empty(0)
         for rule in same_vote:
@@ -104,25 +111,10 @@ def credibility_of(support: np.ndarray, rule: Rule) -> np.ndarray:
     return support / (support + rule.credibility)
 
 
-def _summarise(
-    rule: Rule, voters: Voters, ballot: Ballot, electorate: Electorate, queries: np.ndarray
-) -> np.ndarray:
+def _summarise(summary: str, voters: Voters, ballot: Ballot, electorate: Electorate) -> np.ndarray:
     if electorate.n_classes:
         return summaries.vote(voters, ballot, electorate.prior)
-    if rule.summary in robust.ROBUST:
-        kind = robust.ROBUST.index(rule.summary)
+    if summary in robust.ROBUST:
+        kind = robust.ROBUST.index(summary)
         return robust.summarise(voters, ballot, electorate.outcomes, kind, electorate.prior[0])
-    means = summaries.mean(voters, ballot, electorate.prior[0])
-    if rule.summary == "linear":
-        flatness = 1 / 3 if rule.weights == "exponential" else 1.0
-        linear.adjust(
-            voters,
-            ballot,
-            electorate.points,
-            electorate.points_of(voters),
-            queries,
-            means,
-            flatness,
-        )
-        return np.maximum(means, electorate.floor)
-    return means
+    return summaries.mean(voters, ballot, electorate.prior[0])

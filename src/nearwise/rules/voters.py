@@ -90,6 +90,29 @@ def first_at_least(
     return start
 
 
+@kernel(_nrt=False)
+def _usable(
+    keys: np.ndarray, stretches: np.ndarray, start: int, stop: int, low: int, high: int, own: int
+) -> tuple[int, int]:
+    """Where a query must leave the run [start, stop), which may be at once, and where it resumes.
+
+    Keys ascend within a run, so the barred ones are one stretch of it. The query's own group, if
+    it is not -1, may cut out others.
+    """
+    resume = stop
+    if low < high:
+        cut = first_at_least(keys, start, stop, low)
+        if cut < stop and keys[cut] < high:
+            stop, resume = cut, first_at_least(keys, cut, stop, high)
+    if own >= 0 and start < stop:
+        codes, group = stretches[0], own << 32
+        following = first_at_least(codes, np.int64(0), len(codes), group + start + 1)
+        is_own = following < len(codes) and codes[following] >> 32 == own
+        if is_own and stretches[1, following] < stop:
+            return stretches[1, following], codes[following] - group
+    return stop, resume
+
+
 @kernel
 def _gather(
     chunk: Neighborhoods,
@@ -107,33 +130,22 @@ def _gather(
 ) -> bool:
     """Fill the voters' arrays, or return False if they are too short.
 
-    `barred` is (3, m): the low, high and own of an Exclusion. Keys ascend within a run, so those
-    that a query may not use are one stretch of it. Its own group may cut out others.
+    `barred` is (3, m): the low, high and own of an Exclusion.
     """
-    first, keys, sums = outcomes.first, outcomes.keys, outcomes.sums
+    first, keys, stretches, sums = outcomes.first, outcomes.keys, outcomes.stretches, outcomes.sums
     row_values, row_masses = outcomes.values, outcomes.masses
-    ranked, stretch_starts = outcomes.stretches[0], outcomes.stretches[1]
     latest = np.zeros(n_classes + 1, np.int64)  # by class: the last voter made, plus one
     size = 0
     for query in range(barred.shape[1]):
         low, high, own = barred[0, query], barred[1, query], barred[2, query]
         for entry in range(chunk.offsets[query], chunk.offsets[query + 1]):
             point, distance = chunk.points[entry], chunk.distances[entry]
-            start = first[point]
-            while start < first[point + 1]:
-                stop = resume = ends[start]
-                if low < high:
-                    cut = first_at_least(keys, start, stop, low)
-                    if cut < stop and keys[cut] < high:
-                        stop, resume = cut, first_at_least(keys, cut, stop, high)
-                # The search has already judged a point that has only one row.
-                if own >= 0 and start < stop and first[point + 1] - first[point] > 1:
-                    next_own = first_at_least(
-                        ranked, np.int64(0), len(ranked), own << 32 | start + 1
-                    )
-                    is_own = next_own < len(ranked) and ranked[next_own] >> 32 == own
-                    if is_own and stretch_starts[next_own] < stop:
-                        stop, resume = stretch_starts[next_own], ranked[next_own] - (own << 32)
+            start, end = first[point], first[point + 1]
+            alone = end - start == 1  # and so allowed, or the search would not have listed it
+            while start < end:
+                stop = resume = end
+                if not alone:
+                    stop, resume = _usable(keys, stretches, start, ends[start], low, high, own)
                 if start < stop:
                     mass, value = row_masses[start], row_values[start]
                     if stop - start > 1:

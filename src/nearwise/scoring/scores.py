@@ -14,6 +14,7 @@ from nearwise.rules.rule import Rule
 from nearwise.scoring.metrics import headline
 from nearwise.scoring.trials import trials
 from nearwise.selection import textbook
+from nearwise.selection.splitting import ENOUGH_ROWS, sample
 from nearwise.selection.sweep import Sweep, sweep
 
 Scores = dict[str, np.ndarray]  # by column
@@ -76,7 +77,8 @@ def _sweep_split(fit: Fit, split: str, rules: list[Rule]) -> Sweep:
 def split_trials(fit: Fit, split: str) -> Iterable[tuple[Model, Cases]]:
     """The models that a split is scored by, each with its cases."""
     if split == "training":
-        return [(fit.model, fit.model.cases)]
+        most = ENOUGH_ROWS if fit.settings.automatic else len(fit.pool)  # no choice rests on them
+        return [(fit.model, sample(fit.model.cases, most, fit.settings.random_state))]
     if split == "test":
         return [(fit.model, fit.cases.take(fit.splits.rows(TEST)))]
     if fit.settings.automatic:

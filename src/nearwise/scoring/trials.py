@@ -71,5 +71,6 @@ def _relearn(fit: Fit) -> Iterator[Lesson]:
     for kept, held in parts or [(np.empty(0, np.int64), np.arange(len(validated)))]:
         kept = np.sort(np.concatenate([others, validated[kept]]))
         if len(splits.take(kept).pool(settings.refit)):
-            again = learn_fit(cases.take(kept), splits.take(kept), settings, sampled=True)
-            yield Lesson(again.recipe, validated[held])
+            # Only the recipe is kept, so that this fold's index is freed before the next is built.
+            recipe = learn_fit(cases.take(kept), splits.take(kept), settings, sampled=True).recipe
+            yield Lesson(recipe, validated[held])
