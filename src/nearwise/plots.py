@@ -41,7 +41,7 @@ from nearwise.report.numbers.importance import importance as importance_of
 from nearwise.report.numbers.ranges import coverages
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import sample
-from nearwise.report.wording import title
+from nearwise.report.titles import title
 from nearwise.scoring.experience import Rows
 
 MOST_DOTS = 5_000  # a larger table is sampled

@@ -1,6 +1,7 @@
-"""Numbers as they are read, in sentences, at the terminal and in the report."""
+"""Numbers and lists as they are read, in sentences, at the terminal and in the report."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 _TYPED_DIGITS = 10  # a longer number was computed, and its last digits mean nothing to a reader
@@ -87,3 +88,14 @@ def percent(share: float, decimals: int = 0) -> str:
 def counted(count: int, noun: str) -> str:
     """'1 row', '2,000 rows'."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def named(names: Sequence[object], most: int = 3) -> str:
+    """The first few names, for a sentence.
+
+    >>> named("ab"), named("abcde")
+    ('“a” and “b”', '“a”, “b”, “c” and 2 more')
+    """
+    parts = [f"“{name}”" for name in names[:most]]
+    parts += [f"{len(names) - most:,} more"] * (len(names) > most)
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))

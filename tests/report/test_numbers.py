@@ -129,3 +129,11 @@ def test_double_lift_sets_an_offset_against_the_model(lots):
     assert rival == "heat"
     assert bands["current"].sum() == pytest.approx(lots["heat"].sum())
     assert bands["actual"].sum() == pytest.approx(lots["strength"].sum())
+
+
+def test_an_effect_without_rows_omits_a_number_that_few_rows_have():
+    children = np.append(np.arange(99) % 3, 11.0)
+    model = nw.KNNRegressor(3).fit(pl.DataFrame({"children": children}), children * 2)
+    subject = Subject(model._fits, model._fits.fits[0])
+    assert effect(subject, "children").values.tolist() == [0, 1, 2, 11]
+    assert effect(subject, "children", fewest=5).values.tolist() == [0, 1, 2]

@@ -159,3 +159,30 @@ def test_a_total_that_is_far_off_and_a_blend_are_on_the_first_screen(page_of):
     assert "blended" not in page.select_one(".method").text
     page = page_of(nw.KNNRegressor(9, credibility=50).fit(x, y))
     assert "blended with the overall figure" in page.select_one(".method").text
+
+
+def test_python_compares_with_a_current_model_and_by_segments(lots, page_of):
+    model = nw.KNNRegressor(5, features=["heat", "line"]).fit(lots, "strength")
+    current = 20 + 3 * lots["heat"]
+    page = page_of(
+        model, current=current, segments=["line", lots["part"], lots["grade"].to_numpy()]
+    )
+    shown = {label: text for label, _, text in cells_of(page.select_one(".cards table"))}
+    assert float(shown["Current model"]) == pytest.approx(model.compare(current)[0]["rase"], 5e-3)
+    titles = {caption.text for caption in page.select("figcaption")}
+    assert {"Double lift", "Totals by line", "Totals by part", "Totals by segment 3"} <= titles
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "message"),
+    [
+        ("grade", {"segments": "line"}, "classifies"),
+        ("strength", {"current": "line"}, "a number in every row"),
+        ("strength", {"current": [1.0, 2.0]}, "2 rows"),
+        ("strength", {"segments": ["part"]}, "holds no column 'part'"),
+    ],
+)
+def test_a_comparison_that_cannot_be_made_is_refused(lots, written, target, options, message):
+    kind = nw.KNNClassifier if target == "grade" else nw.KNNRegressor
+    with pytest.raises(nw.InputError, match=message):
+        written(kind(5, features=["heat", "line"]).fit(lots, target), **options)

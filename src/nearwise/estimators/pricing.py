@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from nearwise.errors import InputError
 from nearwise.estimators.base import NeighborModel
+from nearwise.estimators.comparing import comparison_of
 from nearwise.scoring import evaluation
-from nearwise.scoring.experience import Comparison, Experience, read_comparison
-from nearwise.space.frame import Frame, side_frame
-from nearwise.space.table import Column
+from nearwise.scoring.experience import Comparison, Experience
+from nearwise.space.frame import Frame
 
 
 class Pricing(NeighborModel):
@@ -39,12 +38,9 @@ class Pricing(NeighborModel):
         >>> table["actual_over_expected"].round(2).to_list()
         [0.33, 1.1]
         """
-        if by is None:
-            return self._table(self._experience(X, y, sample_weight, target, Comparison()).lift())
-        frame, name = self._locate(X, by, "by")
-        comparison = Comparison(None, [frame.column(name) if frame else self._own_column(name)])
+        comparison = comparison_of(self._fits, X, None, [] if by is None else [("by", by)])
         experience = self._experience(X, y, sample_weight, target, comparison)
-        return self._table(experience.segments()[name])
+        return self._table(next(iter(experience.segments().values()), None) or experience.lift())
 
     def compare(
         self,
@@ -71,26 +67,9 @@ class Pricing(NeighborModel):
         double_lift : table
             Both models' totals by decile of this one's prediction over the other's.
         """
-        frame, name = self._locate(X, current, "current")
-        comparison = (
-            read_comparison(frame, name, ()) if frame else Comparison(self._own_column(name))
-        )
+        comparison = comparison_of(self._fits, X, current)
         experience = self._experience(X, y, sample_weight, target, comparison)
         return experience.current.scores(), self._table(experience.double_lift())
-
-    def _locate(self, X: Any, given: Any, what: str) -> tuple[Frame | None, str]:
-        """The frame that holds a column, or None for the training table, and its name."""
-        frame = None if X is None else Frame(X)
-        if isinstance(given, str):
-            return frame, frame.resolve(given) if frame else given
-        side = side_frame(given, what, frame.height if frame else len(self._fits.table))
-        return side, side.names[0]
-
-    def _own_column(self, name: str) -> Column:
-        for table in (self._fits.table, self._fits.extras):
-            if name in table.names:
-                return table.column(name)
-        raise InputError(f"The model holds no column {name!r}. Pass its values, one for each row.")
 
     def _experience(
         self, X: Any, y: Any, sample_weight: Any, target: str | None, comparison: Comparison

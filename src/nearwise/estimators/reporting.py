@@ -5,11 +5,20 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from nearwise.errors import InputError
 from nearwise.estimators.base import NeighborModel
+from nearwise.estimators.comparing import comparison_of
 
 
 class Reporting(NeighborModel):
-    def report(self, path: str | os.PathLike[str], rows: bool = True) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        rows: bool = True,
+        *,
+        current: Any = None,
+        segments: Any = (),
+    ) -> None:
         """Write one HTML page about the model, which works offline and prints well.
 
         Parameters
@@ -18,6 +27,10 @@ class Reporting(NeighborModel):
         rows : bool, default True
             If False, the page shows no individual record: no flagged row, no neighbour, and
             no dot that stands for a single row.
+        current : column name or (rows,), optional
+            For a regression, another model's predictions of the training rows, to compare with.
+        segments : column name, (rows,), table, or list of those, optional
+            For a regression, columns by which to set actual against expected totals.
 
         Examples
         --------
@@ -29,19 +42,29 @@ class Reporting(NeighborModel):
         from nearwise.report import write_report
 
         check_outputs([path], [])
-        write_report(self._fits, path, rows)
+        fits = self._fits
+        if not isinstance(segments, list | tuple) or len(segments) == len(fits.table):
+            segments = [segments]
+        named = [(f"segment {n}", each) for n, each in enumerate(segments, 1) if each is not None]
+        comparison = comparison_of(fits, None, current, named)
+        if any(comparison) and fits.settings.task != "regression":
+            raise InputError("current and segments compare amounts, but this model classifies.")
+        write_report(fits, path, rows, comparison)
 
-    def _html_repr(self) -> str:
-        """What scikit-learn shows in a notebook: its own diagram, under a summary once fitted."""
-        diagram = super()._html_repr()
-        if not self.__sklearn_is_fitted__() or self._partitioned:
-            return diagram
-        from nearwise.report.notebook import display
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """What a notebook shows: scikit-learn's diagram, under a summary once fitted."""
+        bundle = super()._repr_mimebundle_(**options)
+        if "text/html" in bundle and self.__sklearn_is_fitted__() and not self._partitioned:
+            from nearwise.report.notebook import display
 
-        return display(self._fits, type(self).__name__) + diagram
+            bundle["text/html"] = display(self._fits, type(self).__name__) + bundle["text/html"]
+        return bundle
+
+    def _repr_html_(self) -> str | None:
+        return self._repr_mimebundle_().get("text/html")
 
     def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        """The diagram reads every attribute it is given, and ours are computed on demand."""
+        """A diagram, a pipeline's too, reads every attribute, and ours are computed on demand."""
         cheap = BaseEstimator()
         vars(cheap).update(n_neighbors_=self.n_neighbors_, n_features_in_=self.n_features_in_)
         return cheap._get_fitted_attr_html()

@@ -3,7 +3,8 @@
 `numbers` computes what is shown, from predictions of rows that took no part in learning.
 `figures` draws those numbers on matplotlib axes, here and for `nearwise.plots`, and `svg` makes
 markup of them. `sections` chooses the figures, tables and sentences, as the `blocks` that the
-templates know, and `page` arranges them. `notebook` is the short display of a model in Jupyter.
+templates know, and `page` arranges them. `verdict` is the first screen, with scores named by
+`titles`. `notebook` is the short display of a model in Jupyter.
 """
 
 from nearwise.files import PathLike, replacing
@@ -11,9 +12,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.scoring.experience import Comparison
 
 
-def write_report(
-    fits: FitSet, path: PathLike, rows: bool = True, comparison: Comparison | None = None
-) -> None:
+def write_report(fits: FitSet, path: PathLike, rows: bool, comparison: Comparison) -> None:
     """Write the page. With ``rows=False`` it shows no individual record, only summaries."""
     from nearwise.report.page import render
 

@@ -16,17 +16,18 @@ from nearwise.report.sections import (
     overview,
     ranges,
     record,
+    totals,
 )
 from nearwise.report.svg import Easel
 from nearwise.report.templating import fill
-from nearwise.report.wording import named
 from nearwise.scoring.experience import Comparison
+from nearwise.wording import named
 
 MOST_FULL, MOST_BRIEF = 5, 20  # chapters; what is left has a line in an overview
 _DOTS = 2_000
 
 
-def render(fits: FitSet, rows: bool = True, comparison: Comparison | None = None) -> str:
+def render(fits: FitSet, rows: bool, comparison: Comparison) -> str:
     if large.is_sampled(fits):
         fits = large.with_fewer_held_out(fits)
     subjects = [Subject(fits, fit, comparison) for fit in fits.overall]
@@ -72,7 +73,7 @@ def _chapter(subject: Subject, anchor: str, plan: Plan, groups: dict[str, Subjec
         if subject.response.classes:
             found.append(classes.section(subject, plan))
         else:
-            found += [amounts.errors(subject, plan), amounts.totals(subject, plan)]
+            found += [amounts.section(subject, plan), totals.section(subject, plan)]
         found += [ranges.section(subject, plan), columns.section(subject, plan)]
         found.append(audit.section(subject, plan))
     sections = [section for section in found if section]

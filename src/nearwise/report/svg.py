@@ -14,6 +14,8 @@ import matplotlib.style
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 
 from nearwise.report.figures.canvas import DOTS, INK, draw
@@ -53,6 +55,10 @@ class Easel:
                 # The emptied line keeps the dots' place among the layers.
                 dots = np.transpose(cloud.get_xydata())
                 cloud.set_data([np.nan], [np.nan])
+            # Left to savefig, the layout would cost a whole drawing of its own.
+            FigureCanvasSVG(figure)
+            ConstrainedLayoutEngine().execute(figure)
+            figure.set_layout_engine(None)
             figure.savefig(text, format="svg", transparent=True, metadata={"Date": None})
         markup = text.getvalue()
         if cloud is not None:

@@ -6,7 +6,7 @@ from nearwise.model.splits import TEST
 from nearwise.report.blocks import Bar, Bars, Finding, Table
 from nearwise.report.numbers.by_k import loss_score
 from nearwise.report.numbers.subject import Subject
-from nearwise.report.wording import score_text, title
+from nearwise.report.titles import score_text, title
 from nearwise.scoring.metrics import PRICING_SCORES
 from nearwise.wording import counted, number, percent
 
@@ -97,7 +97,7 @@ def main_scores(subject: Subject) -> list[str]:
     if subject.response.classes:
         names = ["misclassification", "roc_auc", own, "brier"]
     else:
-        names = [own, *["gini"] * _prices(subject), "rase", "r2", "mae"]
+        names = [own, *["gini"] * subject.is_priced, "rase", "r2", "mae"]
     return [name for name in dict.fromkeys(names) if name in subject.scores["model"]][:3]
 
 
@@ -117,7 +117,7 @@ def cards(subject: Subject) -> list[Bars]:
 
 
 def all_scores(subject: Subject) -> Table:
-    hidden = {"count", *(() if _prices(subject) else PRICING_SCORES)}
+    hidden = {"count", *(() if subject.is_priced else PRICING_SCORES)}
     hidden |= set() if loss_score(subject.fit) == "loss" else {"loss"}
     rows = {}
     for score in (score for score in subject.scores["model"] if score not in hidden):
@@ -153,9 +153,3 @@ def findings(subject: Subject) -> list[Finding]:
             Finding(f"Left out for want of an outcome or weight: {counted(absent, 'row')}.")
         )
     return found
-
-
-def _prices(subject: Subject) -> bool:
-    settings = subject.fit.settings
-    compares = any(subject.comparison or ())
-    return bool(compares or subject.fits.multipliers or settings.cap or settings.variance_power)

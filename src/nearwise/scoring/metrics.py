@@ -129,6 +129,11 @@ class Tally:
         return scores
 
 
+def is_priced(fits: FitSet) -> bool:
+    """Whether the fit was asked for as a price would be, so that PRICING_SCORES are of interest."""
+    return bool(fits.multipliers or fits.settings.cap or fits.settings.variance_power)
+
+
 def headline(means: dict[str, Any], variance: float) -> dict[str, Any]:
     """Mean losses, one or one per k, under the names that users see."""
     if "error" in means:
@@ -146,11 +151,6 @@ def measure(predicted: Predicted, fit: Fit) -> dict[str, float]:
     return Tally(fit).add(predicted).scores()
 
 
-def measure_baseline(predicted: Predicted, fit: Fit) -> dict[str, float]:
-    """The same scores for a model that ignores the predictors."""
-    return measure(predicted.of_baseline(), fit)
-
-
 def measure_groups(fits: FitSet, overall: Fit, predicted: Predicted) -> list[dict[str, Any]]:
     """The rows, k and scores of each `by` group."""
     levels, groups = fits.role_field("by").levels, []
@@ -162,10 +162,6 @@ def measure_groups(fits: FitSet, overall: Fit, predicted: Predicted) -> list[dic
             {"group": name, "rows": len(rows), "k": fit.recipe.rule.k, "scores": measured}
         )
     return groups
-
-
-def beats_baseline(predicted: Predicted, fit: Fit) -> bool:
-    return Tally(fit).add(predicted).beats_baseline()
 
 
 def confusion(predicted: Predicted, response: Response) -> np.ndarray:

@@ -86,6 +86,13 @@ def split_trials(fit: Fit, split: str) -> Iterable[tuple[Model, Cases]]:
     return textbook.validation_trials(fit.model, fit.cases, fit.splits)
 
 
+def best_k(fit: Fit) -> int:
+    """The k with the lowest loss on the deciding split; of several, the one in use."""
+    scores, k = split_scores(fit, deciding_split(fit)), fit.recipe.rule.k
+    ks, losses = scores["k"], scores["loss"]
+    return k if losses[ks == k][0] <= losses.min() * (1 + 1e-9) else int(ks[losses.argmin()])
+
+
 def as_good_ks(fit: Fit) -> np.ndarray:
     """The values of k whose loss is within two standard errors of the lowest."""
     scores = split_scores(fit, deciding_split(fit))

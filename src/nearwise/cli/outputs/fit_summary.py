@@ -50,6 +50,7 @@ def _target(fits: FitSet, fit: Fit, comparison: Comparison, frame: Frame) -> dic
         "loss": fit.settings.loss,
         "validation": fit.splits.description,
         "separation": fit.cases.separation,
+        "best_k": scores.best_k(fit),
         "as_good_k": scores.as_good_ks(fit),
         "by_k": {split: scores.split_scores(fit, split) for split in scores.honest_splits(fit)},
     }
@@ -106,17 +107,10 @@ def _print_by_k(result: dict[str, Any]) -> None:
     apart = {"groups": ", groups apart", "time": ", from earlier rows", "copies": ", copies apart"}
     scheme = "held-out folds" if result["model"] == "automatic" else result["validation"]
     say(f"{result['target']} by k{scope} ({scheme}{apart.get(result['separation'], '')})")
-    marks = np.where(first["k"] == result["k"], "<- best" if _chosen(result) else "<- in use", "")
+    is_best = result["k"] == result["best_k"]
+    marks = np.where(first["k"] == result["k"], "<- best" if is_best else "<- in use", "")
     say_table(["k", *columns, ""], zip(first["k"], *columns.values(), marks.tolist(), strict=True))
     as_good = ranges_in_words(result["as_good_k"], first["k"])
     say(f"  As good as the best, within noise: k = {as_good}.")
-    if result["model"] == "automatic" and not _chosen(result):
+    if result["model"] == "automatic" and not is_best:
         say("  k was chosen together with the rest of the model, on other folds than these.")
-
-
-def _chosen(result: dict[str, Any]) -> bool:
-    """Whether the k in use has the lowest loss on the split that decides."""
-    deciding = result["by_k"].get("validation") or result["by_k"]["training"]
-    return bool(
-        deciding["loss"][deciding["k"] == result["k"]][0] <= deciding["loss"].min() * (1 + 1e-9)
-    )

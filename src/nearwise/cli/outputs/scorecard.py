@@ -9,7 +9,7 @@ from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.experience import Comparison, Experience, Rows
-from nearwise.scoring.metrics import PRICING_SCORES, Tally
+from nearwise.scoring.metrics import PRICING_SCORES, Tally, is_priced
 
 TITLES = {
     "rase": "RASE",
@@ -33,9 +33,7 @@ class Scorecard:
     def __init__(self, fits: FitSet, response: Response, compares: bool) -> None:
         self._fit = fit = fits.overall_fit(response)
         self._model, self._baseline = Tally(fit), Tally(fit)
-        settings = fit.settings
-        prices = compares or fits.multipliers or settings.cap or settings.variance_power
-        self._experience = Experience(fit) if prices else None
+        self._experience = Experience(fit) if compares or is_priced(fits) else None
 
     @property
     def count(self) -> int:

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from nearwise.report.figures.canvas import BLUE, DOTS, GREEN, INK, ORANGE, WASH, legend
 from nearwise.report.figures.scales import amount_axis, share_axis, tick_text
 from nearwise.report.numbers.by_k import ErrorCurves
-from nearwise.report.wording import Title
+from nearwise.report.titles import Title
 
 _LOOKS = {"training": (GREEN, "^"), "validation": (BLUE, "o"), "test": (ORANGE, "s")}
 

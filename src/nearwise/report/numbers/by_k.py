@@ -49,9 +49,8 @@ def error_curves(fit: Fit) -> ErrorCurves | None:
     tables = {split: table for split, table in tables.items() if table["count"][0]}
     if (deciding := scores.deciding_split(fit)) not in tables:
         return None
-    ks, losses, k = tables[deciding]["k"], tables[deciding]["loss"], fit.recipe.rule.k
-    best = k if losses[ks == k][0] <= losses.min() * (1 + 1e-9) else int(ks[losses.argmin()])
-    return ErrorCurves(ks, tables, loss_score(fit), deciding, k, best, scores.as_good_ks(fit))
+    ks = fit.recipe.rule.k, scores.best_k(fit), scores.as_good_ks(fit)
+    return ErrorCurves(tables[deciding]["k"], tables, loss_score(fit), deciding, *ks)
 
 
 def loss_score(fit: Fit) -> str:

@@ -23,7 +23,7 @@ class Effect(NamedTuple):
 
 
 def effect(subject: Subject, name: str, fewest: int = 1) -> Effect:
-    """A level needs `fewest` rows to be shown."""
+    """A level, or one of a few numbers, needs `fewest` rows to be shown."""
     fits, cases = subject.fits, subject.fit.cases
     position = cases.table.names.index(name)
     field, values = cases.table.fields[position], _grid(*cases.table.column(name), fewest)
@@ -38,7 +38,8 @@ def effect(subject: Subject, name: str, fewest: int = 1) -> Effect:
     means = np.average(estimates, axis=1, weights=cases.weights[chosen]).T
     if not classes:
         return Effect(field, values, means, [])
-    moving = np.sort(np.argsort(-np.ptp(means, axis=1), kind="stable")[:_CLASSES])
+    moves = means.max(axis=1, initial=0) - means.min(axis=1, initial=1)  # no value may be shown
+    moving = np.sort(np.argsort(-moves, kind="stable")[:_CLASSES])
     codes = [subject.response.positive] if len(classes) == 2 else moving.tolist()
     return Effect(field, values, means[codes], [str(classes[code]) for code in codes])
 
@@ -51,7 +52,7 @@ def _grid(field: Field, values: np.ndarray, fewest: int) -> np.ndarray:
         common = np.argsort(-counts, kind="stable")[:_LEVELS]
         return np.sort(distinct[common[counts[common] >= fewest]])
     if len(distinct) <= _VALUES:
-        return distinct[~np.isnan(distinct)]
+        return distinct[~np.isnan(distinct) & (counts >= fewest)]
     shares = np.linspace(0.02, 0.98, _VALUES)
     grid = np.unique(np.nanquantile(values, shares, method="nearest"))
     if len(grid) < _VALUES // 2:  # one value fills most of the column

@@ -1,4 +1,4 @@
-"""Scoring the automatic model of a large table in less time than it took to fit."""
+"""Trying the models of a large table on fewer rows than `evaluate` does, to save time."""
 
 import math
 

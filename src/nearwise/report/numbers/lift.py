@@ -21,7 +21,7 @@ def experience(subject: Subject) -> Experience:
 def double_lift(subject: Subject) -> DoubleLift | None:
     """Against the user's current model, or else the offset, or else the textbook model."""
     fits, ours = subject.fits, subject.predicted
-    current = subject.comparison and subject.comparison.current
+    current = subject.comparison.current
     if not current:
         if "offset" in fits.roles:
             name, theirs = fits.roles["offset"], ours._replace(estimates=np.ones(len(ours.rows)))

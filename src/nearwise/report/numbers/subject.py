@@ -23,7 +23,7 @@ class Subject:
 
     fits: FitSet
     fit: Fit
-    comparison: Comparison | None = None
+    comparison: Comparison = Comparison()  # noqa: RUF009 - a tuple
     whole: "Subject | None" = None
     with_textbook: bool = True
 
@@ -66,17 +66,21 @@ class Subject:
     def scores(self) -> dict[str, dict[str, float]]:
         """The scores of the "model", of any "textbook" and "current" ones, and the "baseline"."""
         overall = self.fits.overall_fit(self.response)
-        scores = {"model": metrics.measure(self.predicted, overall)}
+        scores = {"model": self._tally.scores()}
         if self.textbook and len(self.textbook.rows):
             scores["textbook"] = metrics.measure(self.textbook, overall)
-        if self.comparison and (current := self.comparison.current):
+        if current := self.comparison.current:
             theirs = self.predicted.of_amounts(current.values[self.predicted.rows])
             scores["current"] = metrics.measure(theirs, overall)
-        return scores | {"baseline": metrics.measure_baseline(self.predicted, overall)}
+        return scores | {"baseline": metrics.measure(self.predicted.of_baseline(), overall)}
 
-    @cached_property
+    @property
     def beats_baseline(self) -> bool:
-        return metrics.beats_baseline(self.predicted, self.fits.overall_fit(self.response))
+        return self._tally.beats_baseline()
+
+    @property
+    def is_priced(self) -> bool:
+        return any(self.comparison) or metrics.is_priced(self.fits)
 
     @cached_property
     def leaks(self) -> list[Finding]:
@@ -86,8 +90,14 @@ class Subject:
     def groups(self) -> list["Subject"]:
         """The groups that have a model of their own, the largest first."""
         own = [fit for fit in self.fits.fits if fit.cases.response.name == self.response.name]
-        groups = [Subject(self.fits, fit, whole=self) for fit in own if fit.group != OVERALL]
+        groups = [
+            Subject(self.fits, fit, self.comparison, self) for fit in own if fit.group != OVERALL
+        ]
         return [] if self.whole else sorted(groups, key=lambda group: -len(group.fit.cases))
+
+    @cached_property
+    def _tally(self) -> metrics.Tally:
+        return metrics.Tally(self.fits.overall_fit(self.response)).add(self.predicted)
 
     def _own(self, predicted: Predicted) -> Predicted:
         rows = self.fit.cases.rows

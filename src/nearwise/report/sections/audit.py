@@ -15,9 +15,8 @@ from nearwise.report.figures.canvas import short
 from nearwise.report.numbers.audit import Audited, audited
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.sections import Plan
-from nearwise.report.wording import named
 from nearwise.space.table import label_of
-from nearwise.wording import amount, counted
+from nearwise.wording import amount, counted, named
 
 _FLAGGED, _INFLUENTIAL, _NEIGHBOURS = 10, 3, 8
 _OF_A_ROW = re.compile(r"Row \d+( \(ID .*\))?: (?!it moves)", re.DOTALL)

@@ -10,8 +10,7 @@ from nearwise.report.figures.canvas import COLOURS
 from nearwise.report.numbers import classes
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.sections import Plan
-from nearwise.report.wording import named
-from nearwise.wording import percent
+from nearwise.wording import named, percent
 
 _SMALL_MATRIX = 7
 

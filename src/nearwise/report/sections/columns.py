@@ -10,8 +10,8 @@ from nearwise.report.numbers.importance import Importance, importance
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.numbers.thinning import FEWEST_AVERAGED
 from nearwise.report.sections import Plan
-from nearwise.report.wording import named, title
-from nearwise.wording import number, percent
+from nearwise.report.titles import title
+from nearwise.wording import named, number, percent
 
 _BARS, _EFFECTS, _MOST_LINES = 12, 4, 500
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from nearwise.report.blocks import Finding, Link, Section, Table, Text
 from nearwise.report.numbers.subject import Subject
+from nearwise.report.titles import score_text, title
 from nearwise.report.verdict import MODELS, main_scores
-from nearwise.report.wording import named, score_text, title
-from nearwise.wording import counted
+from nearwise.wording import counted, named
 
 MOST_LINES = 200
 

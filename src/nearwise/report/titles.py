@@ -1,6 +1,5 @@
-"""Scores and names, written for a reader who knows no statistics."""
+"""The scores, named and written for a reader who knows no statistics."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from nearwise.model.fit import Fit
@@ -56,14 +55,3 @@ def score_text(score: str, value: float | None, digits: int = 4) -> str:
     if value is not None and score in _TITLES and _TITLES[score].is_share:
         return percent(value, digits - 2)
     return number(value, digits)
-
-
-def named(names: Sequence[object], most: int = 3) -> str:
-    """The first few names, for a sentence.
-
-    >>> named("ab"), named("abcde")
-    ('“a” and “b”', '“a”, “b”, “c” and 2 more')
-    """
-    parts = [f"“{name}”" for name in names[:most]]
-    parts += [f"{len(names) - most:,} more"] * (len(names) > most)
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
