@@ -225,6 +225,16 @@ def test_a_workbook_has_intervals_flags_and_neighbours(run, lots):
     assert_allclose(rebuilt["weight"], predicted["prediction"])
 
 
+def test_a_workbook_keeps_the_empty_rows_of_its_input(run, lots):
+    run(FIT)
+    lines = Path("new.csv").read_text().splitlines()
+    Path("gap.csv").write_text("\n".join([*lines[:3], ",,,,,", *lines[3:6]]))
+    assert run("predict m.nearwise gap.csv -o gap.xlsx").status == 0
+    sheets = pl.read_excel("gap.xlsx", sheet_id=0, drop_empty_rows=False)
+    assert sheets["predictions"]["prediction"].is_null().arg_true().to_list() == [2]
+    assert sheets["neighbours"]["query"].unique().sort().to_list() == [1, 2, 4, 5, 6]
+
+
 def test_predict_counts_the_rows_outside_the_data(run, lots):
     run(FIT)
     lots[:3].with_columns(heat=pl.Series([70, 700, 7000])).write_csv("odd.csv")
@@ -239,3 +249,32 @@ def test_pricing_tables_compare_with_a_column_that_is_no_predictor(run, lots):
     assert summary["current"]["mae"] == pytest.approx(np.abs(errors).mean())
     assert summary["segments"]["supplier"]["segment"] == ["A", "B", "C"]
     assert sum(summary["double_lift"]["actual"]) == pytest.approx(lots["strength"].sum())
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit . --target strength", "is a folder. Name one file"),
+        ("predict new.csv m.nearwise", "That is a model"),
+        ("audit m.nearwise -t strength", "That is a model"),
+        ("predict m.nearwise", "Give a file of rows"),
+        ("predict m.nearwise new.csv --probabilities", "predicts amounts"),
+        ("predict m.nearwise new.csv --set heat=70", "already has 'heat'"),
+        ("explain . --row 1", "needs a model file"),
+        ("report m.nearwise -o m.nearwise", "also an input"),
+    ],
+)
+def test_a_misplaced_argument_is_named(run, lots, command, message):
+    run(FIT)
+    status, out, err = run(command)
+    assert (status, out) == (2, "")
+    assert message in err
+
+
+def test_a_saved_model_gets_a_report(run, lots):
+    run(FIT, "--id lot")
+    assert run("report m.nearwise -o all.html").status == 0
+    assert run("report m.nearwise -o none.html --no-rows").status == 0
+    with_rows, without = (Path(name).read_text("utf-8") for name in ("all.html", "none.html"))
+    assert "strength" in without
+    assert ("L0" in with_rows, ">L0" in without) == (True, False)

@@ -1,6 +1,7 @@
 """The command line: one module a command, each of which parses, calls and prints.
 
-Modules here import NumPy, polars and the rest only inside the commands, so that `--help` is quick.
+What commands share is in `inputs` and `outputs`. A command imports NumPy, polars and all that needs
+them only once it runs, so that `--help` is quick.
 """
 
 import os
@@ -18,6 +19,7 @@ from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
 from nearwise.cli.outputs import console
 from nearwise.cli.predict import predict
+from nearwise.cli.report import report
 from nearwise.errors import InputError
 
 app = App(
@@ -28,7 +30,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=(), show_default=False),
     result_action="return_value",
 )
-COMMANDS: list[Callable[..., None]] = [fit, predict, explain, audit, evaluate, neighbors, inspect]
+COMMANDS: list[Callable[..., None]]
+COMMANDS = [fit, predict, explain, audit, evaluate, report, neighbors, inspect]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 

@@ -9,6 +9,7 @@ from nearwise.cli.inputs.options import (
     Flag,
     MachineOptions,
     ModelOptions,
+    Output,
     ReadingOptions,
 )
 from nearwise.cli.outputs import console
@@ -34,8 +35,8 @@ def audit(
     /,
     *,
     options: ModelOptions,
-    output: Path | None = None,
-    review: Path | None = None,
+    output: Output = None,
+    review: Data | None = None,
     corrections: Path | None = None,
     data_value: Flag = False,
     importance: Flag = False,
@@ -70,7 +71,6 @@ def audit(
         Print the results as JSON.
     """
     check_outputs([output, review], [data, corrections])
-    from nearwise.cli.inputs.corrections import with_corrections
     from nearwise.cli.inputs.training import prepare
     from nearwise.diagnostics.audit.result import Audit
     from nearwise.diagnostics.audit.review import all_rows, holds_decisions, review_list
@@ -84,10 +84,7 @@ def audit(
         check_destination(path)
         if holds_decisions(path):
             raise InputError(f"{path} holds decisions, which would be lost. Choose another name.")
-    training = prepare(data, options, distance, machine, reading)
-    earlier: list[Any] = []
-    if corrections:
-        training, earlier = with_corrections(training, corrections)
+    training = prepare(data, options, distance, machine, reading).corrected(corrections)
     with console.progress("Auditing"):
         fits = training.fit()
         audits = [Audit(fits, response, first=1) for response in fits.responses]
@@ -98,10 +95,10 @@ def audit(
         values = [{"data_value": e["data_value"]["value"]} if data_value else {} for e in extras]
         write_table(all_rows(audits, source, values), output, source)
     if review:
-        write_table(review_list(audits, source, earlier), review, source)
+        write_table(review_list(audits, source, training.decisions), review, source)
     if json:
         results = [_plain(*pair) for pair in zip(audits, extras, strict=True)]
-        console.say_json(results[0] if len(results) == 1 else {"targets": results})
+        console.say_json(console.by_target(results))
     elif not piped:
         for position, pair in enumerate(zip(audits, extras, strict=True)):
             console.say(*[""] * bool(position), pair[0].headline)
@@ -147,7 +144,7 @@ def _print(found: "Audit", extras: dict[str, "Columns"]) -> None:
 
             columns = best_rules(columns)
         console.say("", _TITLES[name])
-        console.say_table(list(columns), zip(*(c.tolist() for c in columns.values()), strict=True))
+        console.say_columns(columns)
 
 
 def _plain(found: "Audit", extras: dict[str, "Columns"]) -> dict[str, Any]:
@@ -159,8 +156,5 @@ def _plain(found: "Audit", extras: dict[str, "Columns"]) -> dict[str, Any]:
         "target": found.target,
         "headline": found.headline,
         "sections": found.sections,
-        **{
-            name: table.cast({c.name: str for c in table if c.dtype.is_temporal()}).to_dicts()
-            for name, table in tables.items()
-        },
+        **tables,
     }

@@ -1,6 +1,8 @@
 """``nearwise evaluate``."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from nearwise.cli.inputs.options import (
     ComparisonOptions,
@@ -9,10 +11,19 @@ from nearwise.cli.inputs.options import (
     MachineOptions,
     ReadingOptions,
     Scheduler,
+    Targets,
 )
 from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    from nearwise.cli.inputs.queries import Batch
+    from nearwise.model.fitset import FitSet
+    from nearwise.scoring.evaluation import Predicted
+    from nearwise.space.frame import Frame
+
+Scored = tuple["Frame", list["Predicted"]]  # rows, and each response's predictions of them
 
 
 def evaluate(
@@ -20,7 +31,7 @@ def evaluate(
     data: Data,
     /,
     *,
-    target: tuple[str, ...] = (),
+    target: Targets = (),
     weight: str | None = None,
     json: Flag = False,
     comparing: ComparisonOptions = ComparisonOptions(),
@@ -43,29 +54,66 @@ def evaluate(
     json
         Print the results as JSON.
     """
-    from nearwise.cli.inputs.distributed import opened
-    from nearwise.cli.inputs.queries import stream_for
-    from nearwise.cli.outputs.judging import score_batches, score_training_table
-    from nearwise.cli.outputs.scorecard import print_scoring
+    from nearwise.cli.inputs.models import opened
+    from nearwise.cli.inputs.queries import look_ahead, read_queries
+    from nearwise.cli.inputs.settings import spellings
+    from nearwise.cli.outputs.scorecard import Scorecard, print_scorecard
     from nearwise.model.settings import invalid
 
     with opened(model, machine, scheduler) as fits:
         targets = list(target) or [response.name for response in fits.responses]
         if len(targets) != len(fits.responses):
             raise invalid("target", targets, f"{len(fits.responses)} of the table's columns")
-        also = [*targets, weight or fits.roles.get("weight", ""), *comparing.columns]
-        batches, training = stream_for(fits, data, reading, also)
+        also = [*targets, weight or fits.roles.get("weight", ""), *spellings(comparing.columns)]
+        batches, whole = look_ahead(fits, read_queries(fits, data, reading, also=also))
         with console.progress("Scoring"):
-            cards = training and score_training_table(fits, training, targets, weight, comparing)
-        if cards:
-            notify("This is the training table, so each row is left out of its own prediction.")
-        else:
-            frames = (frame for _, frame in console.tracked(batches, "Scoring"))
-            cards = score_batches(fits, frames, targets, weight, comparing)
+            honest = _as_training_table(fits, whole, targets, weight) if whole else None
+        cards = [Scorecard(fits, response, bool(comparing.columns)) for response in fits.responses]
+        for frame, parts in [honest] if honest else _as_new_rows(fits, batches, targets, weight):
+            comparison = comparing.read(frame)
+            for card, predicted in zip(cards, parts, strict=True):
+                card.add(predicted, comparison)
     results = [card.result() for card in cards]
     if json:
-        console.say_json(results[0] if len(results) == 1 else {"targets": results})
+        console.say_json(console.by_target(results))
         return
     for result in results:
         console.say(f"{result['target']}: {result['scores']['count']:,} rows scored")
-        print_scoring(result)
+        print_scorecard(result)
+
+
+def _as_new_rows(
+    fits: "FitSet", batches: Iterator["Batch"], targets: list[str], weight: str | None
+) -> Iterator[Scored]:
+    from nearwise.scoring.new_rows import NewRows, read_weights
+
+    new_rows = NewRows(fits)
+    for batch in console.tracked(batches, "Scoring"):
+        frame = batch.frame()
+        columns = [(frame, frame.resolve(name)) for name in targets]
+        yield frame, new_rows.predict(frame, columns, read_weights(fits, frame, weight))
+    new_rows.finish()
+
+
+def _as_training_table(
+    fits: "FitSet", whole: "Batch", targets: list[str], weight: str | None
+) -> Scored | None:
+    """The honest predictions, if this is the training table with all its outcomes."""
+    from nearwise.scoring.evaluation import honest
+    from nearwise.scoring.new_rows import read_weights
+    from nearwise.scoring.training_table import training_rows
+    from nearwise.space.frame import Frame
+
+    frame = whole.frame()
+    columns = {r.name: frame.resolve(name) for r, name in zip(fits.responses, targets, strict=True)}
+    rows = training_rows(fits, frame, columns, blanks=False)
+    if rows is None:
+        return None
+    notify("This is the training table, so each row is left out of its own prediction.")
+    order = rows.argsort()
+    frame = Frame(whole.table[order], lambda row: whole.place(int(order[row])))
+    parts = [honest(fits, response) for response in fits.responses]
+    if weight is not None:
+        weights = read_weights(fits, frame, weight)
+        parts = [p._replace(weights=weights[p.rows]).take(weights[p.rows] > 0) for p in parts]
+    return frame, parts

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from nearwise.cli.inputs.options import Data, Flag, MachineOptions, ReadingOptions
+from nearwise.cli.inputs.options import Data, Flag, MachineOptions, ReadingOptions, Typed
 from nearwise.cli.outputs import console
-from nearwise.errors import InputError, notify, unknown_name
+from nearwise.errors import InputError, notify
 from nearwise.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def explain(
     /,
     *,
     row: Annotated[tuple[int, ...], Parameter(consume_multiple=True)] = (),
-    typed: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    typed: Typed = (),
     target: str | None = None,
     max_listed: int | None = None,
     json: Flag = False,
@@ -40,7 +40,7 @@ def explain(
     row
         Which row to explain, counting from 1. Give several for several.
     typed
-        COLUMN=VALUE, repeated, to explain one case without a file.
+        COLUMN=VALUE, repeated: one case without a file, or a column that the file lacks.
     target
         With several targets, which one. By default each.
     max_listed
@@ -50,23 +50,21 @@ def explain(
     """
     import numpy as np
 
-    from nearwise.cli.inputs.queries import read_cases, read_for
-    from nearwise.diagnostics.explain.choosing import chosen_rows, recognised_rows
+    from nearwise.cli.inputs.models import open_here
+    from nearwise.cli.inputs.queries import joined, read_queries
+    from nearwise.diagnostics.explain.choosing import chosen_rows
     from nearwise.diagnostics.explain.explanation import Explanation
-    from nearwise.model.file import load
     from nearwise.model.settings import invalid
+    from nearwise.scoring.training_table import training_rows
 
     if max_listed is not None and max_listed < 1:
         raise invalid("max_listed", max_listed, "a whole number from 1 up")
-    fits = load(model, machine.n_jobs, machine.device)
-    names = [response.name for response in fits.responses]
-    if target is not None and target not in names:
-        raise unknown_name("target", target, names)
+    fits = open_here(model, machine)
+    responses = fits.responses if target is None else [fits.response(target)]
     frame = None
-    if typed:
-        _, frame = read_cases(fits, data, typed, reading)
-    elif data:
-        _, frame = read_for(fits, data, reading, names)
+    if data or typed:
+        batches = read_queries(fits, data, reading, typed, [r.name for r in responses])
+        frame = joined(fits, list(batches)).frame()
     queries = fits.training_queries() if frame is None else fits.queries(frame)
     count = len(queries.values)
     if not row and not 0 < count <= _MOST_UNASKED:
@@ -77,30 +75,30 @@ def explain(
     rows = chosen_rows("row", row, count, first=1) if row else None
 
     results = []
-    for response in (r for r in fits.responses if target in (None, r.name)):
-        own = np.arange(count) if frame is None else recognised_rows(fits, response, queries, frame)
-        if own is not None and frame is not None:
-            notify("This is the training table, so each row is left out of its own prediction.")
-        why = Explanation(fits, response, queries, own, 1, rows=rows, most=max_listed, frame=frame)
+    for response in responses:
+        own, asked = None if frame else np.arange(count), queries
+        if frame:
+            outcomes = {response.name: response.name} if response.name in frame.names else {}
+            if (own := training_rows(fits, frame, outcomes)) is not None:
+                notify("This is the training table, so each row is left out of its own prediction.")
+                asked = fits.training_queries().take(own)  # with any corrections
+        why = Explanation(fits, response, asked, own, 1, rows=rows, most=max_listed, frame=frame)
         results.append((response.name, why))
     with console.progress("Explaining"):
         for _, why in results:
             why.checks  # noqa: B018 - the slow part, done before anything is printed
     if json:
-        content = [{"target": name, **_plain(why)} for name, why in results]
-        console.say_json(content[0] if len(content) == 1 else {"targets": content})
+        console.say_json(
+            console.by_target([{"target": name, **_plain(why)} for name, why in results])
+        )
     else:
         _print([why for _, why in results])
 
 
 def _plain(why: "Explanation") -> dict[str, Any]:
-    from polars.selectors import temporal
-
+    sentences = [why.sentences(position) for position in range(len(why))]
     tables = {"checks": why.checks, "neighbors": why.neighbors, "what_if": why.what_if}
-    return {
-        "sentences": [why.sentences(position) for position in range(len(why))],
-        **{n: table.with_columns(temporal().cast(str)).to_dicts() for n, table in tables.items()},
-    }
+    return {"sentences": sentences, **tables}
 
 
 def _print(explanations: list["Explanation"]) -> None:

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from nearwise.cli.inputs.options import (
     ComparisonOptions,
@@ -15,6 +14,7 @@ from nearwise.cli.inputs.options import (
     Scheduler,
 )
 from nearwise.cli.outputs import console
+from nearwise.errors import InputError
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
 
@@ -56,19 +56,21 @@ def fit(
         Print the results as JSON.
     """
     if scheduler is not None:
-        from nearwise.cli.inputs import distributed
+        from nearwise.cli.inputs.models import refuse_on_cluster
 
         files = {"report": report, "predictions": predictions, "corrections": corrections}
-        distributed.refuse(files | asdict(comparing))
-        distributed.fit(data, scheduler, model, json, options, distance, machine, reading)
+        refuse_on_cluster(files | asdict(comparing))
+        if reading != ReadOptions():
+            raise InputError(
+                "With --scheduler, Parquet is read as it is. Leave out the reading options."
+            )
+        _fit_on_cluster(data, scheduler, model, json, options, distance, machine)
         return
     check_outputs([model, report, predictions], [data, corrections])
-    from nearwise.cli.inputs.queries import beside_input, for_response, prediction_columns
     from nearwise.cli.inputs.training import prepare
     from nearwise.cli.outputs.fit_summary import print_summary, summarise
+    from nearwise.cli.outputs.predictions import training_predictions
     from nearwise.model.file import save
-    from nearwise.scoring.evaluation import training_estimates
-    from nearwise.scoring.experience import read_comparison
     from nearwise.tables import check_destination, write_table
     from nearwise.uncertainty import calibrate
 
@@ -76,18 +78,12 @@ def fit(
     if comparing.compare:
         distance = replace(distance, exclude=(*distance.exclude, comparing.compare))
     training = prepare(data, options, distance, machine, reading, comparing.columns)
-    if corrections:
-        from nearwise.cli.inputs.corrections import with_corrections
-
-        training, _ = with_corrections(training, corrections)
-    comparison = read_comparison(training.frame, comparing.compare, comparing.segment)
-    columns: dict[str, Any] = {}
+    training = training.corrected(corrections)
+    comparison = comparing.read(training.frame)
     with console.progress("Fitting"):
         fits = training.fit()
         summary = summarise(training, fits, comparison)
-        for response in fits.responses if predictions else ():
-            estimates = training_estimates(fits, response)
-            columns |= for_response(fits, response, prediction_columns(response, estimates, True))
+        predicted = training_predictions(fits, training.reading) if predictions else None
         if model:
             calibrate(fits)
         if report:
@@ -96,12 +92,34 @@ def fit(
             write_report(fits, report, rows, comparison)
     if model:
         save(fits, model)
-    if predictions:
-        write_table(beside_input(training.reading, columns), predictions, training.reading)
-    if json:
-        console.say_json(summary)
-    else:
-        print_summary(summary)
+    if predicted is not None:
+        write_table(predicted, predictions, training.reading)
+    (console.say_json if json else print_summary)(summary)
     for what, path in {"model": model, "predictions": predictions, "report": report}.items():
         if path:
             console.tell(f"Saved the {what} to {path}.")
+
+
+def _fit_on_cluster(
+    data: Path,
+    scheduler: str,
+    model: Path | None,
+    json: bool,
+    options: ModelOptions,
+    distance: DistanceOptions,
+    machine: MachineOptions,
+) -> None:
+    from nearwise.cli.inputs.training import fit_on_cluster
+    from nearwise.cli.outputs.fit_summary import print_partitioned, summarise_partitioned
+    from nearwise.cluster import folder
+    from nearwise.cluster.tasks import connected
+
+    if model:
+        folder.check_folder(model)
+    with connected(scheduler):
+        fitted = fit_on_cluster(data, options, distance, machine)
+        if model:
+            folder.save(fitted, model)
+        (console.say_json if json else print_partitioned)(summarise_partitioned(fitted))
+    if model:
+        console.tell(f"Saved the model to the folder {model}.")

@@ -4,7 +4,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from nearwise.cli.inputs.options import Data, DistanceOptions, MachineOptions, ReadingOptions
+from nearwise.cli.inputs.options import (
+    Data,
+    DistanceOptions,
+    MachineOptions,
+    Output,
+    ReadingOptions,
+)
 from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.files import check_outputs
@@ -17,7 +23,7 @@ def neighbors(
     *,
     k: Annotated[int, Parameter(alias=("-k", "--n-neighbors"))] = 5,
     query: Data | None = None,
-    output: Data | None = None,
+    output: Output = None,
     distance: DistanceOptions = DistanceOptions(),
     machine: MachineOptions = MachineOptions(),
     reading: ReadingOptions = ReadOptions(),
@@ -38,7 +44,8 @@ def neighbors(
     check_outputs([output], [data, query])
     import numpy as np
 
-    from nearwise.cli.inputs.training import layout_for, read_frame
+    from nearwise.cli.inputs.settings import layout_for
+    from nearwise.cli.inputs.training import read_frame
     from nearwise.fitting.layout import no_usable_predictor, read_predictors
     from nearwise.model.settings import Settings, invalid
     from nearwise.search import NeighborIndex

@@ -2,19 +2,18 @@
 
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from nearwise.cli.inputs.options import (
     Data,
     MachineOptions,
+    Output,
     ReadingOptions,
     ResultOptions,
     Scheduler,
+    Typed,
 )
 from nearwise.cli.outputs import console
-from nearwise.errors import notify
+from nearwise.errors import InputError, notify
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
 
@@ -26,8 +25,8 @@ def predict(
     data: Data | None = None,
     /,
     *,
-    output: Data | None = None,
-    typed: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    output: Output = None,
+    typed: Typed = (),
     results: ResultOptions = ResultOptions(),
     machine: MachineOptions = MachineOptions(),
     scheduler: Scheduler = None,
@@ -46,43 +45,44 @@ def predict(
         A .csv, .parquet or .xlsx file to write. By default CSV goes to standard output. A workbook
         also gets intervals, flags and a sheet of each row's neighbours.
     typed
-        COLUMN=VALUE, to predict one case without a file. Repeat it for each column.
+        COLUMN=VALUE, repeated: one case without a file, or a column that the file lacks.
     """
     check_outputs([output], [model, data])
-    from nearwise.cli.inputs.queries import read_cases, stream_for
-    from nearwise.cli.outputs.predictions import Predictions, write_with_neighbors
-    from nearwise.model.file import load
+    from nearwise.cli.inputs.models import opened, refuse_on_cluster
+    from nearwise.cli.inputs.queries import look_ahead, read_queries
+    from nearwise.cli.outputs.predictions import Predictions
+    from nearwise.scoring.training_table import training_rows
     from nearwise.tables import check_destination, writing_batches
 
     check_destination(output)
-    if scheduler is not None or model.is_dir():
-        from nearwise.cli.inputs import distributed
+    if on_cluster := scheduler is not None or model.is_dir():
+        refuse_on_cluster(asdict(replace(results, probabilities=False)))
+    is_workbook = output is not None and output.suffix.lower() == ".xlsx" and not on_cluster
+    with opened(model, machine, scheduler) as fits:
+        if results.probabilities and fits.settings.task == "regression":
+            raise InputError(
+                "This model predicts amounts, which have no --probabilities. For their "
+                "uncertainty, pass --interval 0.9, --lower or --upper."
+            )
+        if is_workbook:
+            level = _WORKBOOK_LEVEL if results.interval is None else results.interval
+            results = replace(results, interval=level, checks=True, probabilities=True)
+        predictions = Predictions(fits, results, on_cluster)
+        batches, whole = look_ahead(fits, read_queries(fits, data, reading, typed))
+        if whole and training_rows(fits, whole.frame()) is not None:
+            notify(
+                "This is the training table, so each row is its own nearest neighbour and the "
+                "predictions flatter the model. fit --predictions saves each row predicted from "
+                "the others."
+            )
+        batches = console.tracked(batches, "Predicting")
+        if output and is_workbook:
+            from nearwise.cli.outputs.workbook import write_with_neighbors
 
-        distributed.refuse(asdict(replace(results, probabilities=False)))
-        with distributed.opened(model, machine, scheduler) as fits:
-            distributed.predict(fits, data, typed, output, results, reading)
-        return
-    fits = load(model, machine.n_jobs, machine.device)
-    is_workbook = output is not None and output.suffix.lower() == ".xlsx"
-    if is_workbook:
-        level = _WORKBOOK_LEVEL if results.interval is None else results.interval
-        results = replace(results, interval=level, checks=True, probabilities=True)
-    predictions = Predictions(fits, results)
-    if data is None or typed:
-        batches, training = iter([read_cases(fits, data, typed, reading)]), None
-    else:
-        batches, training = stream_for(fits, data, reading)
-    if training:
-        notify(
-            "This is the training table, so each row is its own nearest neighbour and the "
-            "predictions flatter the model. fit --predictions saves each row predicted from the "
-            "others."
-        )
-    batches = console.tracked(batches, "Predicting")
-    if output and is_workbook:
-        write_with_neighbors(predictions, batches, output)
-    else:
-        with writing_batches(output) as write:
-            for source, frame in batches:
-                write(predictions.beside(source, fits.queries(frame)), source)
+            write_with_neighbors(predictions, batches, output)
+        else:
+            with writing_batches(output) as write:
+                for batch in batches:
+                    queries = fits.queries(batch.frame())
+                    write(predictions.beside(batch.reading, queries), batch.reading)
     predictions.notify_if_far()

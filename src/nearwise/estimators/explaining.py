@@ -8,6 +8,7 @@ import numpy as np
 from nearwise.errors import InputError, notify
 from nearwise.estimators.base import NeighborModel
 from nearwise.model.settings import invalid, is_whole
+from nearwise.scoring.training_table import training_rows
 from nearwise.space.frame import Frame
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Explaining(NeighborModel):
             raise invalid("max_listed", max_listed, "a whole number from 1 up")
         frame = None if X is None else Frame(X)
         queries = fits.training_queries() if frame is None else fits.queries(frame)
-        if frame and fits.training_rows(queries) is not None:
+        if frame and training_rows(fits, frame) is not None:
             notify(
                 "X is the training table, so each row is its own nearest neighbour, as in "
                 "predict(X). Call explain() without X to leave each row out."

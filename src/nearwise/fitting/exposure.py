@@ -9,28 +9,44 @@ from nearwise.model.cases import Response
 from nearwise.space.frame import Frame
 from nearwise.space.table import Column
 
+_CLEAR_GAP = 0.1  # a smaller one between two totals may be only the other model's bias
+
 
 def choose_multipliers(columns: Mapping[str, Column], outcomes: np.ndarray) -> tuple[str, ...]:
     """The names of the columns whose product multiplies the rate.
 
-    An offset beside an exposure is either another model's amount, which grows in proportion to the
-    exposure, or its rate, which does not. The two columns alone tell which.
+    An offset beside an exposure is either another model's amount or its rate.
     """
     given = [columns[role] for role in ("offset", "exposure") if role in columns]
     names = tuple(column.field.name for column in given)
     if len(given) < 2:
         return names
     offsets, exposures = (column.values for column in given)
-    rows = ~np.isnan(outcomes) & (offsets * exposures > 0)
-    offsets, exposures, logs = offsets[rows], exposures[rows], np.log(exposures[rows])
-    if len(logs) and np.ptp(logs) > 0:
-        is_rate = np.polyfit(logs, np.log(offsets), 1)[0] < 0.5
-    else:  # with one exposure for all, the totals tell
-        totals = np.array([offsets.sum(), offsets @ exposures])
-        is_rate = np.argmin(np.abs(totals - outcomes[rows].sum()) / np.sqrt(totals)) == 1
+    is_rate = behaves_as_rate(offsets, exposures, outcomes)
     reading = "behaves as a rate, so it is multiplied by" if is_rate else "already allows for"
     notify(f"The offset {names[0]!r} {reading} the exposure {names[1]!r}.")
     return names if is_rate else names[:1]
+
+
+def behaves_as_rate(predictions: np.ndarray, exposures: np.ndarray, outcomes: np.ndarray) -> bool:
+    """Whether another model's predictions of the outcomes are rates, and not amounts.
+
+    An amount grows in proportion to the exposure, and a rate does not. Where the exposures vary too
+    little to show which, it is a rate only if that brings its total clearly nearer the outcomes'.
+    """
+    rows = np.isfinite(predictions + outcomes) & (predictions > 0) & (exposures > 0)
+    if not rows.any():
+        return False
+    predictions, exposures = predictions[rows], exposures[rows]
+    x, y = (logs - logs.mean() for logs in (np.log(exposures), np.log(predictions)))
+    if len(x) > 2 and np.ptp(x) > 1e-9:
+        slope = x @ y / (x @ x)
+        standard_error = np.sqrt(np.sum((y - slope * x) ** 2) / (len(x) - 2) / (x @ x))
+        if abs(slope - 0.5) > 2 * standard_error:
+            return bool(slope < 0.5)
+    totals = np.array([predictions.sum(), predictions @ exposures])
+    as_amount, as_rate = np.abs(totals - outcomes[rows].sum()) / np.sqrt(totals)
+    return bool(as_rate < as_amount and abs(np.log(totals[1] / totals[0])) > _CLEAR_GAP)
 
 
 def at_risk_only(

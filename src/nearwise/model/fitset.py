@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from nearwise.errors import InputError
+from nearwise.errors import InputError, at_command_line, option, suggestion, unknown_name
 from nearwise.model.batches import take_rows
 from nearwise.model.cases import Response
 from nearwise.model.fit import OVERALL, Fit
@@ -26,6 +26,7 @@ class Origin(Struct, frozen=True):
     command: str = ""
     notes: tuple[str, ...] = ()  # on how the file was read
     formats: dict[str, dict[str, str | None]] = {}  # by column, as tables.read gave them
+    corrected_rows: tuple[int, ...] = ()  # where the model differs from the file
 
 
 class Queries(NamedTuple):
@@ -78,6 +79,13 @@ class FitSet(Struct):
         routing = [self.roles[role] for role in ("by", "exposure", "offset") if role in self.roles]
         return [*self.table.names, *routing]
 
+    def response(self, name: str | None) -> Response:
+        """The response of this name; by default the first."""
+        by_name = {response.name: response for response in self.responses}
+        if name is not None and name not in by_name:
+            raise unknown_name("target", name, by_name)
+        return self.responses[0] if name is None else by_name[name]
+
     def overall_fit(self, response: Response) -> Fit:
         return next(fit for fit in self.overall if fit.cases.response.name == response.name)
 
@@ -86,10 +94,22 @@ class FitSet(Struct):
 
     def queries(self, frame: Frame) -> Queries:
         """Read a new table as the training table was read."""
+        values, _, groups, _ = self.search_queries(frame)
+        if (name := self.roles.get("exposure")) and name not in frame.names:
+            hint = suggestion(name, sorted(set(frame.names) - set(self.needed)))
+            ones = option("set", f"{name}=1") if at_command_line.get() else "a column of ones"
+            raise InputError(
+                f"The model needs the exposure {name!r}, which this table lacks. "
+                f"{hint or f'Add it, or {ones} to predict rates.'}"
+            )
+        return self._queries(values, groups, lambda name: read_amounts(frame, name))
+
+    def search_queries(self, frame: Frame) -> Queries:
+        """Only what finds a new table's neighbours, so without an exposure or an offset."""
         frame.match(self.inputs, self.named)
         values = frame.conform(self.table.fields)
         groups = frame.conform([self.role_field("by")])[:, 0] if "by" in self.roles else None
-        return self._queries(values, groups, lambda name: read_amounts(frame, name))
+        return Queries(values, None, groups)
 
     def training_queries(self) -> Queries:
         """The training table's own rows, those without a response included."""
@@ -106,18 +126,6 @@ class FitSet(Struct):
         if exposures is not None and at_risk is not None:
             exposures = exposures * (at_risk > 0)  # whatever an offset says
         return Queries(values, exposures, groups, at_risk)
-
-    def training_rows(self, queries: Queries) -> np.ndarray | None:
-        """If the queries are the training table, in any order: which of its rows each one is."""
-        if len(queries.values) != len(self.table):
-            return None
-        ours, theirs = self.training_queries().fingerprints(), queries.fingerprints()
-        our_order, their_order = np.argsort(ours, kind="stable"), np.argsort(theirs, kind="stable")
-        if not np.array_equal(ours[our_order], theirs[their_order]):
-            return None
-        rows = np.empty(len(ours), np.int64)
-        rows[their_order] = our_order
-        return rows
 
     def route(self, response: Response, queries: Queries) -> Iterator[tuple[Fit, np.ndarray]]:
         """Each of a response's fits with the rows that it predicts.

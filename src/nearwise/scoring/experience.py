@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from nearwise.errors import InputError
+from nearwise.errors import InputError, notify
+from nearwise.fitting.exposure import behaves_as_rate
 from nearwise.model.fit import Fit
 from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.metrics import Tally
@@ -50,6 +51,7 @@ class Experience:
                 "classified. Fit it as a regression."
             )
         self.current = Tally(fit)  # the other model's scores
+        self._current_is_rate: bool | None = None  # the first batch decides
         self._lift, self._double_lift = Ranking(), Ranking()
         self._segments: dict[str, _Segments] = defaultdict(_Segments)
 
@@ -63,12 +65,26 @@ class Experience:
         for field, values in segments:
             self._segments[field.name].add(Column(field, values[predicted.rows]), amounts)
         if current is not None:
-            theirs = current.values[predicted.rows]
+            theirs = self._amounts(current, predicted)
             self.current.add(predicted.of_amounts(theirs))
             with np.errstate(divide="ignore", invalid="ignore"):
                 ratios = np.where(expected == theirs, 1.0, expected / theirs)
             self._double_lift.add(rounded(ratios), *amounts, weights * theirs)
         return self
+
+    def _amounts(self, current: Column, predicted: Predicted) -> np.ndarray:
+        """The other model's predictions as amounts. Beside an exposure they may come as rates."""
+        theirs, exposures = current.values[predicted.rows], predicted.at_risk
+        if exposures is None:
+            return theirs
+        if self._current_is_rate is None:
+            # Dividing by our own rates removes what the predictors explain of theirs.
+            relative = _ratio(theirs * exposures, predicted.amounts)
+            self._current_is_rate = behaves_as_rate(relative, exposures, exposures)
+            if self._current_is_rate:
+                name = current.field.name
+                notify(f"{name!r} behaves as a rate, so it is multiplied by the exposure.")
+        return theirs * exposures if self._current_is_rate else theirs
 
     def lift(self) -> Rows:
         """Actual over expected by decile of the predicted rate."""

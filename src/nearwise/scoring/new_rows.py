@@ -66,12 +66,6 @@ def read_actual(frame: Frame, name: str, response: Response) -> np.ndarray:
     return actual
 
 
-def holds_cases(cases: Cases, values: np.ndarray, actual: np.ndarray) -> bool:
-    """Whether a table has every one of the cases, with the outcome that it had."""
-    ours = hash_rows(cases.table.values, cases.outcomes)
-    return bool(np.isin(ours, hash_rows(values, actual)).all())
-
-
 def _predict(
     fits: FitSet, response: Response, queries: Queries, actual: np.ndarray, weights: np.ndarray
 ) -> Predicted:

@@ -1,1 +1,5 @@
-"""What the commands take in: options, tables and saved models."""
+"""What the commands take in.
+
+`options` declares the shared options, and `settings` turns their text into what fitting takes.
+`training` reads and fits a table. `models` opens a saved model, and `queries` reads rows for it.
+"""

@@ -2,17 +2,32 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
 
 from nearwise.tables.options import ReadOptions
 
+if TYPE_CHECKING:
+    from nearwise.scoring.experience import Comparison
+    from nearwise.space.frame import Frame
+
 _GROUPS = ("Model", "Distance", "More results", "Pricing tables", "Reading the file", "Machine")
 MODEL, DISTANCE, RESULTS, PRICING, READING, MACHINE = (
     Group(name, sort_key=position) for position, name in enumerate(_GROUPS)
 )
-Data = Annotated[Path, Parameter(allow_leading_hyphen=True)]  # "-" is standard input
+
+
+def _not_a_model(_: object, path: Path | None) -> None:
+    if path and path.suffix == ".nearwise":
+        raise ValueError("That is a model, and a table belongs here. See --help for the order.")
+
+
+# "-" is standard input or output.
+Data = Annotated[Path, Parameter(allow_leading_hyphen=True, validator=_not_a_model)]
+Output = Annotated[Data | None, Parameter(alias="-o")]
+Targets = Annotated[tuple[str, ...], Parameter(alias="-t")]
+Typed = Annotated[tuple[str, ...], Parameter(name="--set")]
 Many = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 Flag = Annotated[bool, Parameter(negative=())]
 Scheduler = Annotated[
@@ -73,7 +88,8 @@ class ComparisonOptions:
     Parameters
     ----------
     compare
-        A column with your current model's predictions, to score beside this one's.
+        A column with your current model's predictions, to score beside this one's. With an
+        exposure, they may be amounts or rates.
     segment
         A column, predictor or not, to show actual over expected by. May be repeated.
     """
@@ -84,6 +100,12 @@ class ComparisonOptions:
     @property
     def columns(self) -> list[str]:
         return [*self.segment, *filter(None, [self.compare])]
+
+    def read(self, frame: "Frame") -> "Comparison":
+        from nearwise.cli.inputs.settings import split_names
+        from nearwise.scoring.experience import read_comparison
+
+        return read_comparison(frame, self.compare, split_names(self.segment, frame.names))
 
 
 @Parameter(name="*", group=DISTANCE)
@@ -188,7 +210,7 @@ class ModelOptions:
         Cap each loss at this amount, and spread the excess over all rows.
     """
 
-    target: tuple[str, ...]
+    target: Targets
     task: Literal["regression", "classification"] | None = None
     textbook: Flag = False
     by: str | None = None
@@ -215,3 +237,9 @@ class ModelOptions:
     offset: str | None = None
     credibility: float | None = None
     cap: float | None = None
+
+    @property
+    def roles(self) -> dict[str, str | None]:
+        """The name of each role's column."""
+        names = ("by", "weight", "group", "time", "exposure", "offset")
+        return {role: getattr(self, role) for role in names}

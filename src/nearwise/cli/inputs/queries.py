@@ -1,60 +1,77 @@
-"""Reading a file for a saved model, and the columns that predictions add to it."""
+"""Reading the rows to ask a saved model about, typed as its training table was."""
 
 import csv
 import io
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import polars as pl
 
 from nearwise.errors import InputError, listed, notify, option, unknown_name
-from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.model.settings import invalid
-from nearwise.space.frame import Frame, result_table
-from nearwise.tables import Reading, ReadOptions, read, read_batches, unused_name
+from nearwise.space.frame import Frame
+from nearwise.tables import Reading, ReadOptions, read, read_batches
 
 
-def read_for(
-    fits: FitSet, data: Path, options: ReadOptions, also: Sequence[str] = ()
-) -> tuple[Reading, Frame]:
-    """Read the columns that the model needs, and those in `also`, as training typed them."""
-    return _batch(read(data, options, _formats(fits), _needed(fits, also)))
+class Batch(NamedTuple):
+    reading: Reading  # of the file, to be written back beside the results
+    table: pl.DataFrame  # its typed columns, and any from --set
+    place: Callable[[int], str]
+
+    def frame(self) -> Frame:
+        return Frame(self.table, self.place)
 
 
-def stream_for(
-    fits: FitSet, data: Path, options: ReadOptions, also: Sequence[str] = ()
-) -> tuple[Iterator[tuple[Reading, Frame]], Frame | None]:
-    """`read_for` batch by batch, and the whole file if it is the training table, in that order."""
-    readings = read_batches(data, options, _formats(fits), _needed(fits, also))
-    ahead: deque[tuple[Reading, Frame]] = deque()
+def read_queries(
+    fits: FitSet,
+    data: Path | None,
+    options: ReadOptions,
+    typed: Sequence[str] = (),
+    also: Sequence[str] = (),
+) -> Iterator[Batch]:
+    """A file's batches, with the columns that the model needs and those in `also`.
+
+    `typed` has COLUMN=VALUE items: columns that the file lacks or, without a file, one case.
+    """
+    values = _assigned(fits, typed)
+    if data is None:
+        case = _read_row(fits, _whole_case(fits, values), options)
+        yield Batch(case, case.table, lambda _: "--set")
+        return
+    constants = _read_row(fits, values, options).table if values else pl.DataFrame()
+    needed = {*fits.needed, *also} if fits.named else None
+    for reading in read_batches(data, options, _formats(fits), needed):
+        for note in reading.notes:
+            notify(note)
+        if both := [name for name in values if name in reading.table]:
+            raise InputError(f"{data} already has {listed(both)}. --set only adds a column.")
+        added = (column.new_from_index(0, len(reading.table)) for column in constants)
+        yield Batch(reading, reading.table.with_columns(added), reading.place)
+
+
+def joined(fits: FitSet, batches: Sequence[Batch]) -> Batch:
+    """The batches as one."""
+    if len(batches) == 1:
+        return batches[0]
+    for batch in batches:
+        fits.queries(batch.frame())  # so that an error names its own batch's line
+    table = pl.concat([batch.table for batch in batches], how="vertical_relaxed")
+    return Batch(batches[0].reading, table, lambda _: batches[0].reading.name)
+
+
+def look_ahead(fits: FitSet, batches: Iterator[Batch]) -> tuple[Iterator[Batch], Batch | None]:
+    """The same batches, and all of them as one if they are as long as the training table."""
+    ahead: deque[Batch] = deque()
     rows = 0
-    while rows <= len(fits.table) and (reading := next(readings, None)):
-        ahead.append(_batch(reading))
-        rows += len(reading.table)
-    training = None
-    if rows == len(fits.table):
-        for _, frame in ahead:
-            fits.queries(frame)  # so that an error names its own batch's line
-        table = pl.concat([reading.table for reading, _ in ahead], how="vertical_relaxed")
-        if (order := fits.training_rows(fits.queries(Frame(table)))) is not None:
-            training = Frame(table[np.argsort(order)], lambda _: str(data))
-    return chain((ahead.popleft() for _ in range(len(ahead))), map(_batch, readings)), training
-
-
-def _batch(reading: Reading) -> tuple[Reading, Frame]:
-    for note in reading.notes:
-        notify(note)
-    return reading, Frame(reading.table, reading.place)
-
-
-def _needed(fits: FitSet, also: Sequence[str]) -> set[str] | None:
-    return {*fits.needed, *also} if fits.named else None
+    while rows <= len(fits.table) and (batch := next(batches, None)):
+        ahead.append(batch)
+        rows += len(batch.table)
+    whole = joined(fits, ahead) if rows == len(fits.table) else None
+    return chain((ahead.popleft() for _ in range(len(ahead))), batches), whole
 
 
 def _formats(fits: FitSet) -> dict[str, Any]:
@@ -64,25 +81,26 @@ def _formats(fits: FitSet) -> dict[str, Any]:
     return {name: kinds[name] for name in fits.needed if name in kinds} | fits.origin.formats
 
 
-def read_cases(
-    fits: FitSet, data: Path | None, typed: Sequence[str], options: ReadOptions
-) -> tuple[Reading, Frame]:
-    """Read a file, or one case typed as COLUMN=VALUE items."""
-    if (data is None) == (not typed):
-        raise InputError("Give a file of rows, or one case as --set COLUMN=VALUE, but not both.")
-    if data is not None:
-        return read_for(fits, data, options)
-    case = dict.fromkeys(fits.needed, "")
+def _assigned(fits: FitSet, typed: Sequence[str]) -> dict[str, str]:
+    values: dict[str, str] = {}
     for item in typed:
         # A column's name may itself hold "=".
-        name = max((n for n in case if item.startswith(f"{n}=")), key=len, default=None)
+        name = max((n for n in fits.needed if item.startswith(f"{n}=")), key=len, default=None)
         if "=" not in item:
             raise invalid("set", item, "COLUMN=VALUE")
         if name is None:
-            raise unknown_name("predictor", item.partition("=")[0], case)
-        if case[name]:
+            raise unknown_name("predictor", item.partition("=")[0], fits.needed)
+        if name in values:
             raise InputError(f"--set gives {name!r} twice. Give each column once.")
-        case[name] = item[len(name) + 1 :]
+        values[name] = item[len(name) + 1 :]
+    return values
+
+
+def _whole_case(fits: FitSet, values: dict[str, str]) -> dict[str, str]:
+    """Every column that the model needs, empty where it has no value."""
+    if not values:
+        raise InputError("Give a file of rows after the model, or one case as --set COLUMN=VALUE.")
+    case = dict.fromkeys(fits.needed, "") | values
     for name in (fits.roles[role] for role in ("exposure", "offset") if role in fits.roles):
         if not case[name]:
             raise InputError(
@@ -90,37 +108,25 @@ def read_cases(
             )
     if unset := [name for name, value in case.items() if not value.strip()]:
         notify(f"No value is set for {listed(unset)}, which will count as missing.")
+    return case
+
+
+def _read_row(fits: FitSet, values: dict[str, str], options: ReadOptions) -> Reading:
+    """Typed values, read as a file of one row would be."""
     text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([case, case.values()])
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([values, values.values()])
     text.seek(0)
     text.name = "--set"
-    layout = replace(options, separator=",", header=True, skip_top=0, skip_bottom=0)
-    reading = read(text, layout, _formats(fits))
-    return reading, Frame(reading.table, lambda _: "--set")
-
-
-def for_response(fits: FitSet, response: Response, columns: Mapping[str, Any]) -> dict[str, Any]:
-    """Result columns, whose names end in the target's if there are several."""
-    suffix = f"_{response.name}" if len(fits.responses) > 1 else ""
-    return {name + suffix: values for name, values in columns.items()}
-
-
-def prediction_columns(
-    response: Response, estimates: np.ndarray, probabilities: bool
-) -> dict[str, np.ndarray]:
-    columns = {"prediction": response.restore(response.decide(estimates))}
-    if probabilities and response.classes:
-        labels = response.field.levels
-        columns |= {f"probability_{label}": p for label, p in zip(labels, estimates.T, strict=True)}
-    return columns
-
-
-def beside_input(reading: Reading, columns: Mapping[str, Any]) -> Any:
-    """The file's cells as they were written, followed by new columns under unused names."""
-    taken, added = set(reading.cells.columns), {}
-    for name, values in columns.items():
-        if (free := unused_name(name, taken)) != name:
-            notify(f"The table already has a column {name!r}, so the new one is {free!r}.")
-        taken.add(free)
-        added[free] = values
-    return reading.cells.hstack(result_table(added, "polars"))
+    # Only the options about values apply: the others describe a file.
+    layout = ReadOptions(
+        separator=",",
+        header=True,
+        skip_top=0,
+        skip_bottom=0,
+        decimal=options.decimal,
+        percent=options.percent,
+        date_order=options.date_order,
+        missing=options.missing,
+        not_missing=options.not_missing,
+    )
+    return read(text, layout, _formats(fits))

@@ -1,26 +1,24 @@
-"""From a file and options to a fitted model."""
+"""Reading a training table, correcting it, and fitting it here or on a cluster."""
 
-from collections.abc import Container, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from nearwise.cli.inputs.options import DistanceOptions, MachineOptions, ModelOptions
+from nearwise.cli.inputs.settings import Request, interpret, spellings
 from nearwise.cli.outputs import console
-from nearwise.errors import InputError, listed, notify
-from nearwise.fitting.layout import Layout, no_usable_predictor
+from nearwise.errors import InputError, notify
+from nearwise.fitting.layout import no_usable_predictor
 from nearwise.fitting.notices import varying_columns
-from nearwise.fitting.responses import Decision
 from nearwise.fitting.table import fit_table
 from nearwise.model.fitset import FitSet, Origin
-from nearwise.model.settings import LOSSES, Settings, Task, invalid, settings_from
 from nearwise.space.frame import Frame
 from nearwise.tables import Reading, ReadOptions, read
 
-_ROLE_OPTIONS = ("by", "weight", "group", "time", "exposure", "offset")
-_AMOUNT_OPTIONS = ("summary", "credibility", "cap", "exposure", "offset")
+if TYPE_CHECKING:
+    from nearwise.cluster.partitioned import Partitioned
+    from nearwise.diagnostics.audit.review import Decision
 
 
 @dataclass(frozen=True)
@@ -29,26 +27,36 @@ class Training:
 
     reading: Reading
     frame: Frame
-    targets: list[str]
-    settings: Settings
-    layout: Layout
-    validation: Any
-    decision: Decision
+    request: Request
+    decisions: Sequence["Decision"] = ()  # of the review list that was applied
+
+    def corrected(self, review: Path | None) -> "Training":
+        """Apply a review list, if any, and say what it changed, now and in the model's notes."""
+        if review is None:
+            return self
+        from nearwise.diagnostics.audit.corrections import apply_corrections
+
+        reading, notes, decisions = apply_corrections(self.reading, review, self.request.targets)
+        for note in notes:
+            notify(note)
+        reading = replace(reading, notes=[*reading.notes, *notes])
+        return Training(reading, Frame(reading.table, reading.place), self.request, decisions)
 
     def fit(self) -> FitSet:
-        targets = [(self.frame, name) for name in self.targets]
-        fits = fit_table(
-            self.frame, targets, self.settings, self.layout, self.validation, self.decision
-        )
+        names, settings, layout, validation, decision = self.request
+        targets = [(self.frame, name) for name in names]
+        fits = fit_table(self.frame, targets, settings, layout, validation, decision)
         if not any(varying_columns(fit).any() for fit in fits.overall):
             raise no_usable_predictor()
-        used = {*fits.table.names, *fits.extras.names, *self.targets}
-        fits.flat = len(targets) == 1
-        fits.inputs = tuple(name for name in fits.inputs if name in used - set(self.targets))
-        formats = {name: form for name, form in self.reading.formats.items() if name in used}
-        notes = tuple(self.reading.notes)
+        _forget_unused_columns(fits)
+        fits.flat = len(names) == 1
+        formats, used = self.reading.formats, {*fits.inputs, *names}
         fits.origin = Origin(
-            Path(self.reading.name).name, console.command_line.get(), notes, formats
+            Path(self.reading.name).name,
+            console.command_line.get(),
+            tuple(self.reading.notes),
+            {name: form for name, form in formats.items() if name in used},
+            tuple(sorted({d.row for d in self.decisions if d.action in ("correct", "blank")})),
         )
         return fits
 
@@ -62,40 +70,20 @@ def prepare(
     also: Sequence[str] = (),
 ) -> Training:
     """Read the file and interpret the options. `also` names columns that must be typed too."""
-    roles = {role: getattr(model, role) for role in _ROLE_OPTIONS}
-    named = [*model.target, *filter(None, roles.values()), model.validation, *also]
+    named = [*model.target, *filter(None, model.roles.values()), model.validation, *also]
     reading, frame = read_frame(data, options, distance, named)
-    return Training(reading, frame, *interpret(frame, model, distance, machine))
-
-
-def interpret(
-    frame: Frame, model: ModelOptions, distance: DistanceOptions, machine: MachineOptions
-) -> tuple[list[str], Settings, Layout, Any, Decision]:
-    """The targets, settings, layout, validation and decision that the options ask for."""
-    roles = {role: getattr(model, role) for role in _ROLE_OPTIONS}
-    targets = list(dict.fromkeys(map(frame.resolve, split_names(model.target, frame.names))))
-    validation = _validation(model.validation)
-    if validation is None:
-        roles["split"] = model.validation
-    layout = layout_for(frame, distance, roles)
-    tasks = {_task(frame, name, model, layout) for name in targets}
-    if len(tasks) > 1:
-        raise InputError(f"{listed(targets)} mix classes and amounts. Fit each kind on its own.")
-    settings = _settings(tasks.pop(), model, distance, machine)
-    costs = {_pair(key): cost for key, cost in assignments("costs", model.costs).items()}
-    order = split_names(model.order, ()) if len(model.order) == 1 else list(model.order)
-    decision = Decision(costs or None, model.threshold, model.positive, order or None)
-    return targets, settings, layout, validation, decision
+    return Training(reading, frame, interpret(frame, model, distance, machine))
 
 
 def read_frame(
     data: Path, options: ReadOptions, distance: DistanceOptions, named: Sequence[str] = ()
 ) -> tuple[Reading, Frame]:
     """Read a training file, in which trouble in a column that will not be used stops nothing."""
-
-    def spellings(items: Sequence[str]) -> set[str]:
-        return {*items, *split_names(items, ())}
-
+    if data.is_dir():
+        raise InputError(
+            f"{data} is a folder. Name one file in it. Only predict, explain, evaluate and "
+            "fit --scheduler read a folder, of Parquet files."
+        )
     wanted, unwanted = spellings([*distance.features, *named]), spellings(distance.exclude)
 
     def needed(name: str) -> bool:
@@ -107,92 +95,28 @@ def read_frame(
     return reading, Frame(reading.table, reading.place)
 
 
-def layout_for(frame: Frame, distance: DistanceOptions, roles: dict[str, Any]) -> Layout:
-    return Layout(
-        features=split_names(distance.features, frame.names) or None,
-        exclude=split_names(distance.exclude, frame.names),
-        categorical=split_names(distance.categorical, frame.names),
-        feature_weights=assignments("feature_weights", distance.feature_weights) or None,
-        roles={**roles, "id": distance.id},
-        drop_counters=True,
+def fit_on_cluster(
+    data: Path, model: ModelOptions, distance: DistanceOptions, machine: MachineOptions
+) -> "Partitioned":
+    """Fit on Parquet that the workers of the current Dask client read for themselves."""
+    from nearwise.cluster.fitting import fit_partitions, refuse_unsupported
+    from nearwise.cluster.reading import read_parquet
+
+    source = read_parquet(data, model.random_state)
+    names, settings, layout, validation, decision = interpret(
+        source.frame, model, distance, machine
     )
+    settings.check()
+    refuse_unsupported(settings, layout, validation)
+    if len(names) > 1:
+        raise InputError("A model fitted on a cluster has one target. Fit each on its own.")
+    fitted = fit_partitions(source, names[0], settings, layout, decision)
+    _forget_unused_columns(fitted.fits)
+    fitted.fits.origin = Origin(data.name, console.command_line.get())
+    return fitted
 
 
-def split_names(items: Sequence[str], known: Container[str]) -> list[str]:
-    """Names given one by one or with commas between. A column's own name may hold a comma."""
-    parts = ([item] if item in known else item.split(",") for item in items)
-    return [name if name in known else name.strip() for part in parts for name in part if name]
-
-
-def assignments(name: str, items: Sequence[str]) -> dict[str, float]:
-    """NAME=NUMBER items, given one by one or with commas between."""
-    parts = [
-        part for item in items for part in (item.split(",") if item.count("=") > 1 else [item])
-    ]
-    try:
-        return {key: float(number) for key, number in (part.rsplit("=", 1) for part in parts)}
-    except ValueError:
-        raise invalid(name, " ".join(items), "a list of NAME=NUMBER") from None
-
-
-def _pair(key: str) -> tuple[str, str]:
-    if key.count(":") != 1:
-        raise invalid("costs", key, "a list of ACTUAL:PREDICTED=COST")
-    actual, predicted = key.split(":")
-    return actual, predicted
-
-
-def _validation(given: str) -> Any:
-    """The setting as `fit_table` takes it, or None if it names a column."""
-    try:
-        return int(given) if given.isdecimal() else float(given)
-    except ValueError:
-        return given if given == "loo" else None
-
-
-def _task(frame: Frame, target: str, model: ModelOptions, layout: Layout) -> Task:
-    if model.task:
-        return model.task
-    about_amounts = (
-        model.exposure or model.offset or model.cap or model.loss in LOSSES["regression"]
-    )
-    about_classes = model.order or model.costs or model.class_weight or model.threshold
-    field, values = frame.column(target)
-    if field.has_levels or about_classes or target in (layout.categorical or ()):
-        return "classification"
-    distinct = np.unique(values[~np.isnan(values)])
-    if about_amounts or len(distinct) > 12:
-        return "regression"
-    if len(distinct) <= 2 or model.loss in LOSSES["classification"]:
-        return "classification"
-    if (distinct != np.rint(distinct)).any():
-        return "regression"
-    raise InputError(
-        f"{target!r} holds {len(distinct)} whole numbers, {distinct[0]:g} to {distinct[-1]:g}, "
-        "which could be classes or amounts. Pass --task classification or --task regression."
-    )
-
-
-def _settings(
-    task: Task, model: ModelOptions, distance: DistanceOptions, machine: MachineOptions
-) -> Settings:
-    of_amounts = {name: getattr(model, name) for name in _AMOUNT_OPTIONS}
-    of_classes = {
-        name: getattr(model, name) for name in ("class_weight", *Decision.__annotations__)
-    }
-    for name, value in (of_classes if task == "regression" else of_amounts).items():
-        if value not in (None, ()):
-            raise InputError(
-                f"--{name.replace('_', '-')} does not apply to {task}. Drop it, or pass --task."
-            )
-    defaults: dict[str, Any] = {"task": task, "automatic": not model.textbook}
-    if not model.textbook:
-        defaults |= dict.fromkeys(("weights", "summary", "scale"), "auto")
-    if task == "classification":
-        defaults["loss"] = "error" if model.textbook else "brier"
-    given = asdict(model) | asdict(distance) | asdict(machine)
-    weights = model.class_weight
-    given["class_weight"] = (
-        "balanced" if weights == ("balanced",) else assignments("class_weight", weights) or None
-    )
-    return settings_from(defaults | {k: v for k, v in given.items() if v is not None})
+def _forget_unused_columns(fits: FitSet) -> None:
+    """The model then names no other column of the file."""
+    used = {*fits.table.names, *fits.extras.names}
+    fits.inputs = tuple(name for name in fits.inputs if name in used)

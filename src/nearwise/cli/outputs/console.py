@@ -6,17 +6,19 @@ import shlex
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from nearwise.errors import Notice, at_command_line
 from nearwise.tables.text import printable
 from nearwise.wording import number
 
+if TYPE_CHECKING:
+    from nearwise.cli.inputs.queries import Batch
+
 _QUIET_SECONDS = 0.5  # shorter work gets no progress bar
-Batch = TypeVar("Batch", bound=tuple[Any, ...])
 command_line = ContextVar("command_line", default="")
 
 
@@ -33,10 +35,12 @@ def tell(message: object) -> None:
 
 
 def say_json(content: Any) -> None:
-    """Print plain values and arrays as strict JSON, in which an undefined number is null."""
+    """Print plain values, arrays and polars tables as strict JSON. An undefined number is null."""
 
     def plain(value: Any) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value
+        if hasattr(value, "to_dicts"):
+            value = value.cast({c.name: str for c in value if c.dtype.is_temporal()}).to_dicts()
         if isinstance(value, dict):
             return {key: plain(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
@@ -44,6 +48,16 @@ def say_json(content: Any) -> None:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(plain(content), indent=2))
+
+
+def by_target(results: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The only target's results, or a list of them under "targets"."""
+    return results[0] if len(results) == 1 else {"targets": results}
+
+
+def say_columns(columns: Mapping[str, Any]) -> None:
+    """Print a table that is given as an array by heading."""
+    say_table(list(columns), zip(*(column.tolist() for column in columns.values()), strict=True))
 
 
 def say_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
@@ -100,14 +114,14 @@ def progress(description: str) -> Iterator[None]:
         yield
 
 
-def tracked(batches: Iterable[Batch], description: str) -> Iterator[Batch]:
-    """Pass on (reading, frame) batches, showing how much of the file is done."""
+def tracked(batches: Iterable["Batch"], description: str) -> Iterator["Batch"]:
+    """Pass on a file's batches, showing how much of it is done."""
     from nearwise.threads import reporting_progress
 
     with _bar(description) as advance:
         start = 0.0
         for batch in batches:
-            end = batch[0].fraction_done
+            end = batch.reading.fraction_done
 
             def within(done: int, total: int, start: float = start, end: Any = end) -> None:
                 advance(start + ((end or 0) - start) * done / total, end and 1)

@@ -1,14 +1,14 @@
 """What `fit` says about a model, as plain values and as text."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec.structs import asdict
 
 from nearwise.cli.inputs.training import Training
-from nearwise.cli.outputs.console import say, say_table
-from nearwise.cli.outputs.scorecard import Scorecard, print_scoring, title
+from nearwise.cli.outputs.console import by_target, say, say_table
+from nearwise.cli.outputs.scorecard import Scorecard, print_scorecard, title
 from nearwise.diagnostics.leaks import find_leaks
 from nearwise.errors import listed, notify, option
 from nearwise.fitting.describing import column_uses, ranges_in_words, rule_in_words
@@ -19,6 +19,9 @@ from nearwise.scoring.experience import Comparison
 from nearwise.selection.learning import textbook_twin
 from nearwise.space.frame import Frame
 from nearwise.space.roles import looks_like_codes
+
+if TYPE_CHECKING:
+    from nearwise.cluster.partitioned import Partitioned
 
 
 def summarise(training: Training, fits: FitSet, comparison: Comparison) -> dict[str, Any]:
@@ -36,7 +39,7 @@ def summarise(training: Training, fits: FitSet, comparison: Comparison) -> dict[
     columns = {name: uses.get(name, "left out as asked") for name in training.frame.names}
     targets = [_target(fits, fit, comparison, training.frame) for fit in fits.overall]
     head = {"file": training.reading.name, "rows": len(table), "columns": columns}
-    return head | (targets[0] if len(targets) == 1 else {"targets": targets})
+    return head | by_target(targets)
 
 
 def _target(fits: FitSet, fit: Fit, comparison: Comparison, frame: Frame) -> dict[str, Any]:
@@ -61,11 +64,31 @@ def _target(fits: FitSet, fit: Fit, comparison: Comparison, frame: Frame) -> dic
         result["textbook"] = metrics.measure(evaluation.honest(twin, response), fit)
     result["findings"] = [asdict(finding) for finding in find_leaks(fits, response, frame)]
     if "by" in fits.roles:
-        result["by"], result["groups"] = (
-            fits.roles["by"],
-            metrics.measure_groups(fits, fit, predicted),
-        )
+        result["by"] = fits.roles["by"]
+        result["groups"] = metrics.measure_groups(fits, fit, predicted)
     return result
+
+
+def summarise_partitioned(fitted: "Partitioned") -> dict[str, Any]:
+    fit = fitted.fit
+    card = Scorecard(fitted.fits, fit.cases.response, False).add(fitted.held_out, Comparison())
+    return {
+        "file": fitted.fits.origin.name,
+        "rows": fitted.totals.rows,
+        "partitions": len(fitted.model.shards),
+        "k": fit.recipe.rule.k,
+        "in_words": rule_in_words(fit),
+        **card.result(),
+    }
+
+
+def print_partitioned(summary: dict[str, Any]) -> None:
+    say(
+        f"{summary['file']}: {summary['rows']:,} rows in {summary['partitions']:,} partitions",
+        f"Predicting {summary['target']}: {summary['in_words']}.",
+        f"Scores on {summary['scores']['count']:,} rows, each predicted from all the others",
+    )
+    print_scorecard(summary)
 
 
 def print_summary(summary: dict[str, Any]) -> None:
@@ -77,7 +100,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         say("", f"Predicting {result['target']}: {result['in_words']}.")
         source = "test rows" if "test" in result["by_k"] else "rows that took no part in any choice"
         say(f"Scores on {result['scores']['count']:,} {source}")
-        print_scoring(result)
+        print_scorecard(result)
         if "groups" in result:
             names = list(result["scores"])[1:4]
             say("", f"A model for each {result['by']}")

@@ -1,7 +1,6 @@
-"""The columns that `predict` adds, all from one search, and the workbook that it can write."""
+"""The columns that `predict` and `fit --predictions` add to a table."""
 
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,72 +8,95 @@ import polars as pl
 
 from nearwise import uncertainty
 from nearwise.cli.inputs.options import ResultOptions
-from nearwise.cli.inputs.queries import beside_input, for_response, prediction_columns
 from nearwise.diagnostics.explain.far import far_readout
 from nearwise.errors import InputError, notify
-from nearwise.model.batches import join_rows
 from nearwise.model.cases import Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
 from nearwise.model.readout import Readout, Results, read_fits
-from nearwise.space.frame import Frame, result_table
-from nearwise.tables import Reading, typed_cells, write_workbook
-from nearwise.tables.writing.xlsx import check_sheet_size
-
-NEIGHBORS_LISTED = 10  # per row of a workbook; the rest of the weight gets one line per class
-MOST_ROWS_WITH_NEIGHBORS = 20_000
+from nearwise.scoring.evaluation import training_estimates
+from nearwise.space.frame import result_table
+from nearwise.tables import Reading, unused_name
 
 
 class Predictions:
-    """Predicts batches, and counts the rows that lie outside the training data."""
+    """Predicts batches, each from one search, and counts the rows outside the training data."""
 
-    def __init__(self, fits: FitSet, wanted: ResultOptions) -> None:
+    def __init__(self, fits: FitSet, wanted: ResultOptions, on_cluster: bool) -> None:
         self.fits, self._wanted = fits, wanted
+        self._readouts = [] if on_cluster else _readouts(fits, wanted)
         self._rows = self._far = 0
-        self._flags: tuple[str, ...] = ()
-        self._readouts: list[Callable[[Fit], Readout]] = [far_readout]
-        if wanted.checks:
-            from nearwise.diagnostics.explain.checks import FLAGS, flags_readout
-
-            self._flags, self._readouts = FLAGS, [flags_readout]
-        if wanted.interval is not None:
-            uncertainty.check_level(wanted.interval, "interval")
-            classifies = fits.settings.task == "classification"
-            make = uncertainty.sets if classifies else uncertainty.intervals
-            self._readouts.append(make(fits, wanted.interval))
-        if wanted.lower is not None or wanted.upper is not None:
-            if len(fits.responses) > 1:
-                raise InputError("Limits belong to one target, but this model has several.")
-            self._readouts.append(uncertainty.out_of_spec(fits, wanted.lower, wanted.upper))
 
     def beside(self, source: Reading, queries: Queries) -> pl.DataFrame:
         """The batch as it was written, followed by the new columns."""
-        columns: dict[str, Any] = {}
-        far = np.zeros(len(queries.values), bool)
+        columns, far = {}, np.zeros(len(queries.values), bool)
         for response in self.fits.responses:
-            results = read_fits(self.fits, response, queries, self._readouts)
-            columns |= for_response(self.fits, response, self._columns(response, results))
-            far |= results["far_from_data"]
+            if self._readouts:
+                results = read_fits(self.fits, response, queries, self._readouts)
+                far |= results["far_from_data"]
+            else:
+                results = {"estimate": self.fits.estimate(response, queries)}
+            columns[response.name] = _columns(response, queries, results, self._wanted)
         self._rows, self._far = self._rows + len(far), self._far + int(far.sum())
-        return beside_input(source, columns)
+        return _beside_input(source, columns)
 
     def notify_if_far(self) -> None:
         if self._far:
-            advice = "" if self._flags else " --checks marks them."
+            advice = "" if self._wanted.checks else " --checks marks them."
             notify(
                 f"Outside the training data, and so less sure: {self._far:,} of the "
                 f"{self._rows:,} rows.{advice}"
             )
 
-    def _columns(self, response: Response, results: Results) -> dict[str, Any]:
-        columns = prediction_columns(response, results["estimate"], self._wanted.probabilities)
-        if "interval" in results:
-            columns["lower"], columns["upper"] = results["interval"].T
-        if "set" in results:
-            columns["prediction_set"] = _spell_sets(results["set"], response)
-        if "out_of_spec" in results:
-            columns["probability_out_of_spec"] = results["out_of_spec"]
-        return columns | {flag: results[flag] for flag in self._flags}
+
+def training_predictions(fits: FitSet, source: Reading) -> pl.DataFrame:
+    """The training table as it was written, with each row predicted from the others."""
+    queries, wanted = fits.training_queries(), ResultOptions(probabilities=True)
+    columns = {
+        r.name: _columns(r, queries, {"estimate": training_estimates(fits, r)}, wanted)
+        for r in fits.responses
+    }
+    return _beside_input(source, columns)
+
+
+def _readouts(fits: FitSet, wanted: ResultOptions) -> list[Callable[[Fit], Readout]]:
+    readouts: list[Callable[[Fit], Readout]] = [far_readout]
+    if wanted.checks:
+        from nearwise.diagnostics.explain.checks import flags_readout
+
+        readouts = [flags_readout]
+    if wanted.interval is not None:
+        uncertainty.check_level(wanted.interval, "interval")
+        make = uncertainty.sets if fits.settings.task == "classification" else uncertainty.intervals
+        readouts.append(make(fits, wanted.interval))
+    if wanted.lower is not None or wanted.upper is not None:
+        if len(fits.responses) > 1:
+            raise InputError("Limits belong to one target, but this model has several.")
+        readouts.append(uncertainty.out_of_spec(fits, wanted.lower, wanted.upper))
+    return readouts
+
+
+def _columns(
+    response: Response, queries: Queries, results: Results, wanted: ResultOptions
+) -> dict[str, Any]:
+    estimates = results["estimate"]
+    columns = {"prediction": response.restore(response.decide(estimates))}
+    if queries.at_risk is not None:
+        columns["rate"] = estimates / np.where(queries.at_risk > 0, queries.at_risk, np.nan)
+    if wanted.probabilities and response.classes:
+        labels = response.field.levels
+        columns |= {f"probability_{label}": p for label, p in zip(labels, estimates.T, strict=True)}
+    if "interval" in results:
+        columns["lower"], columns["upper"] = results["interval"].T
+    if "set" in results:
+        columns["prediction_set"] = _spell_sets(results["set"], response)
+    if "out_of_spec" in results:
+        columns["probability_out_of_spec"] = results["out_of_spec"]
+    if wanted.checks:
+        from nearwise.diagnostics.explain.checks import FLAGS
+
+        columns |= {flag: results[flag] for flag in FLAGS}
+    return columns
 
 
 def _spell_sets(members: np.ndarray, response: Response) -> Any:
@@ -87,24 +109,14 @@ def _spell_sets(members: np.ndarray, response: Response) -> Any:
     return pl.select(pl.concat_str(labels, separator=" | ", ignore_nulls=True)).to_series()
 
 
-def write_with_neighbors(
-    predictions: Predictions, batches: Iterable[tuple[Reading, Frame]], path: Path
-) -> None:
-    """Write a workbook with a sheet of predictions and, for each target, one of neighbours."""
-    from nearwise.diagnostics.explain.neighbors import neighbor_columns
-
-    fits, parts, asked = predictions.fits, [], []
-    for source, frame in batches:
-        asked.append(fits.queries(frame))
-        parts.append(typed_cells(predictions.beside(source, asked[-1]), source))
-        check_sheet_size(sum(map(len, parts)), parts[0].width)
-    sheets = {"predictions": pl.concat(parts, how="vertical_relaxed")}
-    if len(sheets["predictions"]) > MOST_ROWS_WITH_NEIGHBORS:
-        notify(f"Past {MOST_ROWS_WITH_NEIGHBORS:,} rows, a workbook has no sheet of neighbours.")
-    else:
-        queries = join_rows(asked)
-        for number, response in enumerate(fits.responses, 1):
-            columns = neighbor_columns(fits, response, queries, most=NEIGHBORS_LISTED, first=1)
-            name = "neighbours" + f" {number}" * (len(fits.responses) > 1)
-            sheets[name] = result_table(columns, "polars")
-    write_workbook(sheets, path)
+def _beside_input(source: Reading, by_target: Mapping[str, Mapping[str, Any]]) -> pl.DataFrame:
+    """New columns take unused names, which end in the target's if there are several."""
+    taken, added = set(source.cells.columns), {}
+    for target, columns in by_target.items():
+        for name, values in columns.items():
+            name += f"_{target}" if len(by_target) > 1 else ""
+            if (free := unused_name(name, taken)) != name:
+                notify(f"The table already has a column {name!r}, so the new one is {free!r}.")
+            taken.add(free)
+            added[free] = values
+    return source.cells.hstack(result_table(added, "polars"))

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearwise.cli.outputs.console import say, say_table
+from nearwise.cli.outputs.console import say, say_columns, say_table
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.scoring.evaluation import Predicted
@@ -34,10 +34,6 @@ class Scorecard:
         self._fit = fit = fits.overall_fit(response)
         self._model, self._baseline = Tally(fit), Tally(fit)
         self._experience = Experience(fit) if compares or is_priced(fits) else None
-
-    @property
-    def count(self) -> int:
-        return self._model.count
 
     def add(self, predicted: Predicted, comparison: Comparison) -> Self:
         self._model.add(predicted)
@@ -75,7 +71,7 @@ def title(name: str) -> str:
     return TITLES.get(name, name.replace("_", " "))
 
 
-def print_scoring(result: dict[str, Any]) -> None:
+def print_scorecard(result: dict[str, Any]) -> None:
     """Print a scorecard's result, with the "textbook" scores if they were added."""
     models = {result["model"]: result["scores"]}
     models |= {name: result[name] for name in ("textbook", "current", "baseline") if name in result}
@@ -87,6 +83,8 @@ def print_scoring(result: dict[str, Any]) -> None:
     say("  The baseline ignores the predictors.")
     if "positive" in result:
         say(f"  Precision and recall are of the class {result['positive']!r}.")
+    elif "classes" in result:
+        say("  Precision and recall are means over the classes.")
     if not result["beats_baseline"]:
         say(
             "  This model is no better than the baseline, within noise.",
@@ -105,7 +103,7 @@ def print_scoring(result: dict[str, Any]) -> None:
 
 def _print_rows(heading: str, rows: Rows) -> None:
     say("", heading)
-    say_table(list(map(title, rows)), zip(*rows.values(), strict=True))
+    say_columns({title(name): column for name, column in rows.items()})
 
 
 def _print_confusion(matrix: np.ndarray, labels: list[str]) -> None:

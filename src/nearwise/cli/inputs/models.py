@@ -1,0 +1,51 @@
+"""Opening a saved model, on this machine or on a cluster."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from nearwise.cli.inputs.options import MachineOptions
+from nearwise.errors import InputError, option
+from nearwise.model.file import load
+from nearwise.model.fitset import FitSet
+
+
+@contextmanager
+def opened(model: Path, machine: MachineOptions, scheduler: str | None) -> Iterator[FitSet]:
+    """A model file or folder, whose estimates are made on the cluster if there is one."""
+    with ExitStack() as stack:
+        if scheduler is not None:
+            from nearwise.cluster.tasks import connected
+
+            stack.enter_context(connected(scheduler))
+        if model.is_dir():
+            from nearwise.cluster import folder
+
+            yield folder.load(model, machine.n_jobs, machine.device).fits
+        elif scheduler is not None:
+            from nearwise.cluster.replicated import replicate
+
+            yield replicate(load(model, machine.n_jobs, machine.device))
+        else:
+            yield load(model, machine.n_jobs, machine.device)
+
+
+def open_here(model: Path, machine: MachineOptions) -> FitSet:
+    """A model with all its training rows on this machine."""
+    if model.is_dir():
+        raise InputError(
+            f"{model} is a folder, but this command needs a model file. A model that was fitted "
+            "on a cluster can only predict and evaluate."
+        )
+    return load(model, machine.n_jobs, machine.device)
+
+
+def refuse_on_cluster(given: Mapping[str, Any]) -> None:
+    """Stop at the first of these options that has a value."""
+    for name, value in given.items():
+        if not (value is None or value is False or value == ()):
+            raise InputError(
+                f"{option(name)} needs the model on one machine, so it works neither with "
+                "--scheduler nor with a model that was fitted on a cluster. Leave it out."
+            )

@@ -1,0 +1,38 @@
+"""``nearwise report``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from nearwise.cli.inputs.options import MachineOptions
+from nearwise.cli.outputs import console
+from nearwise.files import check_outputs
+
+
+def report(
+    model: Path,
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")],
+    rows: bool = True,
+    machine: MachineOptions = MachineOptions(),
+) -> None:
+    """Write the report of a saved model, as fit --report does.
+
+    Parameters
+    ----------
+    model
+        A file saved by fit --model.
+    output
+        The HTML file to write.
+    rows
+        Whether the report shows individual records, as it does by default.
+    """
+    check_outputs([output], [model])
+    from nearwise.cli.inputs.models import open_here
+    from nearwise.report import write_report
+
+    with console.progress("Reporting"):
+        write_report(open_here(model, machine), output, rows)
+    console.tell(f"Saved the report to {output}.")
