@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from numba import njit
 
-from nearwise.search import emitter
+from nearwise.search.simd import emitter
+from nearwise.search.simd.vectors import compress, extent
 from nearwise.search.tiles import product_tile
-from nearwise.search.vectors import compress, extent
 
 X86 = {"x86_64", "avx2", "avx512f", "avx512bw", "avx512vnni", "avxvnni"}
 LEVELS = {

@@ -10,8 +10,7 @@ scan are one walk: a scan is a tree with nothing between its root and its leaves
   `candidates` that `bounds` cannot rule out, minding `exclusions`. `ranking` orders those by exact
   `distances` into `neighborhoods`, from which `nearest_rows` takes exactly k rows.
 - `gpu` does the filtering on a card.
-- Underneath: `rule` holds the kernels' settings, `vectors` and `selecting` their primitives, and
-  `emitter` the means to write those.
+- Underneath: `parameters` holds the kernels' settings, and `simd` their building blocks.
 
 docs/search.md explains the method and derives the error bound.
 """

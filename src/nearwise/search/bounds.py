@@ -14,8 +14,8 @@ from math import inf, sqrt
 
 import numpy as np
 
-from nearwise.search.emitter import Record, entry, step
 from nearwise.search.frame import FARTHEST, LENGTH, SMALLEST
+from nearwise.search.simd.emitter import Record, entry, step
 from nearwise.search.tiles import MAGNITUDES, SQUARES
 
 ROUNDOFF = 2.0**-24  # the relative error of one float32 operation
@@ -27,42 +27,42 @@ BOUND = np.dtype(
 
 @entry
 def bound_errors(
-    rules: np.ndarray, Q: np.ndarray, center: np.ndarray, squares: np.ndarray, bounds: np.ndarray
+    record: np.ndarray, Q: np.ndarray, center: np.ndarray, squares: np.ndarray, bounds: np.ndarray
 ) -> None:
     """Fill each query's `BOUND`. `squares` holds the squared lengths of quantized queries."""
-    rule = rules[0]
+    params = record[0]
     width = Q.shape[1]
     rounding = 1.01 * sqrt(width) / (2 * LENGTH) + ROUNDOFF  # of an int16 row, over its length
     floor = 4 * width * SMALLEST  # covers underflow
-    widening = sqrt(width) if rule.norm == MAGNITUDES else 1.0
+    widening = sqrt(width) if params.norm == MAGNITUDES else 1.0
     for query in range(len(Q)):
         square = total = 0.0
         for column in range(width):
-            coordinate = (Q[query, column] - center[column]) * rule.scale
+            coordinate = (Q[query, column] - center[column]) * params.scale
             square += coordinate * coordinate
             total += coordinate
         length = sqrt(square)
         bound = bounds[query]
         bound.offset = bound.square = 0.0
-        bound.linear = bound.box_linear = 4 * rule.roundoff * widening * length + floor
-        bound.relative = rule.box_relative
+        bound.linear = bound.box_linear = 4 * params.roundoff * widening * length + floor
+        bound.relative = params.box_relative
         if not length < FARTHEST:
             bound.linear = inf  # Too far for float32: the filter passes everything.
-        elif rule.norm == MAGNITUDES and rule.roundoff == ROUNDOFF:
+        elif params.norm == MAGNITUDES and params.roundoff == ROUNDOFF:
             bound.offset = total
-            bound.linear += rule.box_relative * widening * length
-        elif rule.quantized and length > 4 * rule.radius:
+            bound.linear += params.box_relative * widening * length
+        elif params.quantized and length > 4 * params.radius:
             # Seen from afar, the error grows with the size of the data and not with the distance.
             bound.offset = square
             bound.relative = (width + 8) * 2.0**-50
             bound.square = (
-                2.1 * (rounding * length + floor) * rule.radius
-                + 12 * ROUNDOFF * length * rule.radius
+                2.1 * (rounding * length + floor) * params.radius
+                + 12 * ROUNDOFF * length * params.radius
                 + bound.relative * square
                 + floor * floor
             )
-            bound.linear = rounding * rule.radius + floor
-        elif rule.quantized:
+            bound.linear = rounding * params.radius + floor
+        elif params.quantized:
             bound.offset = squares[query]
             bound.square = 24 * ROUNDOFF * square + floor * floor
             bound.linear = 2.1 * rounding * length + floor
@@ -70,23 +70,23 @@ def bound_errors(
 
 
 @step
-def radius_of(rule: Record, bound: Record, score: float) -> float:
+def radius_of(params: Record, bound: Record, score: float) -> float:
     """No point with this score or less is farther away than the result."""
     length = max(score + bound.offset + bound.square, 0.0)
-    if rule.norm == SQUARES:
+    if params.norm == SQUARES:
         length = sqrt(length)
     length = (length + bound.linear) * (1 + bound.relative)
     # Past this, the score may be that of a clamped point, which is farther than it seems.
-    return length * rule.stretch if length < 2 * FARTHEST else inf
+    return length * params.stretch if length < 2 * FARTHEST else inf
 
 
 @step
-def cutoffs_of(rule: Record, bound: Record, radius: float) -> tuple[np.float32, np.float32]:
+def cutoffs_of(params: Record, bound: Record, radius: float) -> tuple[np.float32, np.float32]:
     """The highest score of a point within `radius`, and that of a box that holds one."""
-    radius *= rule.shrink
+    radius *= params.shrink
     score = radius * (1 + bound.relative) + bound.linear
-    box = radius * (1 + rule.box_relative) + bound.box_linear
-    if rule.norm == SQUARES:
+    box = radius * (1 + params.box_relative) + bound.box_linear
+    if params.norm == SQUARES:
         score, box = score * score, box * box
     score += bound.square - bound.offset
     return np.float32(score + 2 * ROUNDOFF * abs(score)), np.float32(box + 2 * ROUNDOFF * box)

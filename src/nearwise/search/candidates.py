@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise.search.bounds import BOUND, cutoffs_of, radius_of
-from nearwise.search.emitter import Pointer, Record, entry, helper, step
-from nearwise.search.networks import select_of_16, select_of_32
-from nearwise.search.selecting import value_of_rank
-from nearwise.search.vectors import (
+from nearwise.search.simd.emitter import Pointer, Record, entry, helper, step
+from nearwise.search.simd.networks import select_of_16, select_of_32
+from nearwise.search.simd.order_statistics import value_of_rank
+from nearwise.search.simd.vectors import (
     GROUP,
     LEAF,
     PAD,
@@ -104,7 +104,7 @@ def move_list(found: Candidates, number: int, room: int) -> None:
 
 
 @helper
-def tighten(rule: Record, found: Candidates, due: Pointer, total: int) -> None:
+def tighten(params: Record, found: Candidates, due: Pointer, total: int) -> None:
     """Lower the cutoffs of the `due` queries, and drop the candidates that now fail.
 
     Each must have at least k. It is left room to reach its next trigger, or else is dropped.
@@ -113,22 +113,22 @@ def tighten(rule: Record, found: Candidates, due: Pointer, total: int) -> None:
     cutoffs, box_cutoffs = at(found.cutoffs, 0), at(found.cutoffs, found.cutoffs.shape[1])
     for place in range(total):
         query = found.queries[np.uint64(due[place])]
-        query.kth = _kth_score(at(found.scores, query.start), query.count, rule.k)
+        query.kth = _kth_score(at(found.scores, query.start), query.count, params.k)
 
     for place in range(total):
         number = np.int64(due[place])
         query = found.queries[np.uint64(number)]
-        radius = radius_of(rule, query, query.kth)
-        if rule.cosine:
-            tie = 2 * query.absolute * rule.scale * rule.scale
-            radius = sqrt(radius * radius * (1 + rule.relative) + tie)
+        radius = radius_of(params, query, query.kth)
+        if params.cosine:
+            tie = 2 * query.absolute * params.scale * params.scale
+            radius = sqrt(radius * radius * (1 + params.relative) + tie)
         else:
-            radius += rule.relative * radius + query.absolute * rule.scale
-        for_points, for_boxes = cutoffs_of(rule, query, radius)
-        if rule.beyond:
+            radius += params.relative * radius + query.absolute * params.scale
+        for_points, for_boxes = cutoffs_of(params, query, radius)
+        if params.beyond:
             # The best of those surely outside the neighbourhood bounds the first one beyond it.
             outside = survey(at(found.scores, query.start), query.count, for_points)[2]
-            for_points, for_boxes = cutoffs_of(rule, query, radius_of(rule, query, outside))
+            for_points, for_boxes = cutoffs_of(params, query, radius_of(params, query, outside))
         if for_points < cutoffs[number]:  # Not so for an unfiltered query's infinity or NaN.
             cutoffs[number], box_cutoffs[number] = for_points, for_boxes
 

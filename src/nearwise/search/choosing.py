@@ -14,8 +14,8 @@ from nearwise.search.guides import MOST_COLUMNS, directions, principal_axes, wid
 from nearwise.search.layout import NO_GUIDE, Layout, Source, lay_out, made_finer
 from nearwise.search.metrics import filter_norm
 from nearwise.search.searching import Search
+from nearwise.search.simd.vectors import LEAF
 from nearwise.search.tiles import SQUARES
-from nearwise.search.vectors import LEAF
 
 METHODS = ("auto", "tree", "scan")
 
@@ -35,7 +35,7 @@ def choose_layout(source: Source, method: str, threads: int) -> Layout:
     quantized = squares and width >= _WIDE_ENOUGH_FOR_INT16 and points >= _WORTH_CHECKING
     layout = lay_out(source, guide, np.int16 if quantized else np.float32, threads)
     if len(guide.columns) and share > 0.5:
-        layout.rule["sweep"] = 4 * LEAF  # The lowest boxes would cost more than they save.
+        layout.params["sweep"] = 4 * LEAF  # The lowest boxes would cost more than they save.
     if points < _WORTH_CHECKING or not _too_coarse(layout):
         return layout
     if quantized and not _too_coarse(layout := made_finer(layout, np.float32, threads)):
@@ -83,13 +83,13 @@ def _best_guide(source: Source, may_rotate: bool) -> tuple[Guide, float]:
 def _too_coarse(layout: Layout, k: int = 8) -> bool:
     """Whether rounding lets too many points through, as in tight clusters that lie far apart."""
     # The more points there are, the smaller a share of them can make a costly cluster.
-    cheap = len(layout.guide.columns) and not layout.rule["sweep"][0]
+    cheap = len(layout.guide.columns) and not layout.params["sweep"][0]
     probes = min(max(len(layout.points) // 2000, _PROBES), 1024) if cheap else _PROBES
     queries = _probe(layout, k, probes)[0].queries
     if queries["count"].min() > 0 and queries["count"].max() < 4 * k:
         return False
     kth = (queries["kth"] + queries["offset"]).clip(0)
-    if layout.rule["norm"][0] == SQUARES:
+    if layout.params["norm"][0] == SQUARES:
         kth = np.sqrt(kth)
     blurred = 10 * np.sqrt(queries["square"]) + 100 * queries["linear"] > kth
     counts = np.where(queries["count"] == DROPPED, len(layout.points), queries["count"])

@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from nearwise.search.emitter import (
+from nearwise.search.simd.emitter import (
     F64,
     I32,
     I64,
@@ -24,7 +24,7 @@ from nearwise.search.emitter import (
     primitive,
     step,
 )
-from nearwise.search.vectors import at, prefetch
+from nearwise.search.simd.vectors import at, prefetch
 
 _TINY = 2.0**-900  # a sum below this may have lost terms to underflow
 _LONGEST_RUN = 128  # NumPy halves longer sums
@@ -113,7 +113,7 @@ def _careful_distance(a: Pointer, b: Pointer, width: int, power: float) -> float
 
 @step
 def measure(
-    rule: Record,
+    params: Record,
     query: Pointer,
     points: Pointer,
     width: int,
@@ -122,7 +122,7 @@ def measure(
     out: Pointer,
 ) -> None:
     """Write the distances from a query to `count` chosen points."""
-    power, cosine = rule.power, rule.cosine
+    power, cosine = params.power, params.cosine
     for index in range(count):
         if width > 8:
             coming = at(points, chosen[min(index + 3, count - 1)] * width)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.search.emitter import entry
-from nearwise.search.vectors import at, bit_length, float_bits, prefetch
+from nearwise.search.simd.emitter import entry
+from nearwise.search.simd.vectors import at, bit_length, float_bits, prefetch
 
 _MIXERS = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 _LOW_HALF = 2**32 - 1

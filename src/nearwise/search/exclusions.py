@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise.search.duplicates import Members
-from nearwise.search.emitter import Pointer, entry, step
 from nearwise.search.neighborhoods import OPEN_END, Exclusion
-from nearwise.search.vectors import (
+from nearwise.search.simd.emitter import Pointer, entry, step
+from nearwise.search.simd.vectors import (
     PAD,
     at,
     group_at_most,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import types
 
-from nearwise.search.emitter import (
+from nearwise.search.simd.emitter import (
     F64,
     I16,
     I64,
@@ -22,7 +22,7 @@ from nearwise.search.emitter import (
     primitive,
     step,
 )
-from nearwise.search.vectors import LEAF, at, lanes_before
+from nearwise.search.simd.vectors import LEAF, at, lanes_before
 
 FARTHEST = 2.0**48  # queries beyond this go unfiltered
 _EDGE = 4 * FARTHEST  # coordinates are clamped here, so that float32 can sum their squares

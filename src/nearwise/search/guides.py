@@ -7,9 +7,9 @@ from math import log2, sqrt
 
 import numpy as np
 
-from nearwise.search.emitter import entry
 from nearwise.search.frame import AXES, FARTHEST, Frame, Guide, project
-from nearwise.search.vectors import LEAF, at, dot
+from nearwise.search.simd.emitter import entry
+from nearwise.search.simd.vectors import LEAF, at, dot
 
 MOST_COLUMNS = 128
 _MOST_AXES = 2 * AXES

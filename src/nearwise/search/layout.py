@@ -12,9 +12,9 @@ from nearwise.search.exclusions import KeyMemo
 from nearwise.search.frame import SMALLEST, Frame, Guide, scale_for, write_guide
 from nearwise.search.leaves import Leaves, gather_rows, store_leaves
 from nearwise.search.metrics import filter_norm
-from nearwise.search.rule import RULE
+from nearwise.search.parameters import PARAMETERS
+from nearwise.search.simd.vectors import PAD, padded
 from nearwise.search.tree import Tree, enclose_finely, flat_tree, grow_tree
-from nearwise.search.vectors import PAD, padded
 from nearwise.threads import map_in_threads
 
 NO_GUIDE = Guide(np.empty(0, np.int64))
@@ -46,7 +46,7 @@ class Layout:
     guide: Guide
     tree: Tree
     leaves: Leaves
-    rule: np.ndarray  # (1,) RULE, without the request
+    params: np.ndarray  # (1,) PARAMETERS, without the request
     keys: KeyMemo = field(default_factory=KeyMemo)
 
 
@@ -84,21 +84,21 @@ def lay_out(source: Source, guide: Guide, precision: type, threads: int) -> Layo
     frame, norm = source.frame, filter_norm(source.power, points.shape[1])[0]
     leaves = store_leaves(points, tree.nodes, frame, norm, precision, threads, (source.X, firsts))
     members = list_members(firsts, source.originals)
-    return Layout(points, members, frame, guide, tree, leaves, _rule(source, guide, leaves))
+    return Layout(points, members, frame, guide, tree, leaves, _parameters(source, guide, leaves))
 
 
 def made_finer(layout: Layout, precision: type, threads: int) -> Layout:
     """The same layout in float32, or in float64 if its guide is not rotated."""
-    points, frame, tree, rule = layout.points, layout.frame, layout.tree, layout.rule.copy()
-    rule["quantized"] = False
+    points, frame, tree, params = layout.points, layout.frame, layout.tree, layout.params.copy()
+    params["quantized"] = False
     if precision is np.float64:
-        rule["roundoff"] = 2.0**-52
+        params["roundoff"] = 2.0**-52
         tree = tree._replace(boxes=np.empty(tree.boxes.shape))
         enclose_finely(
             tree.nodes, points, frame.center, frame.scale, layout.guide.columns, tree.boxes
         )
-    leaves = store_leaves(points, tree.nodes, frame, int(rule["norm"][0]), precision, threads)
-    return replace(layout, tree=tree, leaves=leaves, rule=rule)
+    leaves = store_leaves(points, tree.nodes, frame, int(params["norm"][0]), precision, threads)
+    return replace(layout, tree=tree, leaves=leaves, params=params)
 
 
 def _sort_into_tree(source: Source, guide: Guide, threads: int) -> tuple[Tree, np.ndarray]:
@@ -119,15 +119,22 @@ def _sort_into_tree(source: Source, guide: Guide, threads: int) -> tuple[Tree, n
     return grow_tree(coordinates, rows, threads), rows[:count]
 
 
-def _rule(source: Source, guide: Guide, leaves: Leaves) -> np.ndarray:
+def _parameters(source: Source, guide: Guide, leaves: Leaves) -> np.ndarray:
     width = source.X.shape[1]
-    rules = np.zeros(1, RULE)
-    rule = rules[0]
-    rule["power"], rule["cosine"], rule["scale"] = source.power, source.cosine, source.frame.scale
-    rule["norm"], rule["stretch"], rule["shrink"] = filter_norm(source.power, width)
-    rule["roundoff"], rule["box_relative"] = ROUNDOFF, 2 * (width + 8) * ROUNDOFF
-    rule["sweep"] = 0 if len(guide.columns) else len(source.X)
+    record = np.zeros(1, PARAMETERS)
+    params = record[0]
+    params["power"], params["cosine"], params["scale"] = (
+        source.power,
+        source.cosine,
+        source.frame.scale,
+    )
+    params["norm"], params["stretch"], params["shrink"] = filter_norm(source.power, width)
+    params["roundoff"], params["box_relative"] = ROUNDOFF, 2 * (width + 8) * ROUNDOFF
+    params["sweep"] = 0 if len(guide.columns) else len(source.X)
     if len(leaves.units):
         # Rounding changes a row's length by far less than a tenth.
-        rule["quantized"], rule["radius"] = True, 1.1 * sqrt(leaves.terms.max()) + SMALLEST * width
-    return rules
+        params["quantized"], params["radius"] = (
+            True,
+            1.1 * sqrt(leaves.terms.max()) + SMALLEST * width,
+        )
+    return record

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.search.emitter import entry
 from nearwise.search.frame import Frame, coordinate, quantize
+from nearwise.search.simd.emitter import entry
+from nearwise.search.simd.vectors import at, padded, prefetch
 from nearwise.search.tiles import MAGNITUDES
 from nearwise.search.tree import lanes_of
-from nearwise.search.vectors import at, padded, prefetch
 from nearwise.threads import map_in_threads
 
 _PIECE = 2**17  # coordinates handled at a time: few enough to stay in the cache

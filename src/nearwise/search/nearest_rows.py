@@ -3,9 +3,9 @@
 import numpy as np
 
 from nearwise.search.duplicates import Members
-from nearwise.search.emitter import Pointer, entry, step
 from nearwise.search.neighborhoods import Neighborhoods
-from nearwise.search.vectors import at, prefetch
+from nearwise.search.simd.emitter import Pointer, entry, step
+from nearwise.search.simd.vectors import at, prefetch
 
 
 def write_rows(

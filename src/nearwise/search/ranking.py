@@ -7,10 +7,10 @@ import numpy as np
 from nearwise.search.candidates import Candidates
 from nearwise.search.distances import measure
 from nearwise.search.duplicates import Members
-from nearwise.search.emitter import Pointer, entry, step
 from nearwise.search.exclusions import Keys, count_allowed
-from nearwise.search.networks import BLOCK, LAST_KEY, sort_keys
-from nearwise.search.vectors import at, bit_length, float_bits, prefetch
+from nearwise.search.simd.emitter import Pointer, entry, step
+from nearwise.search.simd.networks import BLOCK, LAST_KEY, sort_keys
+from nearwise.search.simd.vectors import at, bit_length, float_bits, prefetch
 
 
 @step
@@ -55,7 +55,7 @@ def _sort_entries(
 
 @entry
 def rank_candidates(
-    rules: np.ndarray,
+    record: np.ndarray,
     all_points: np.ndarray,
     members: Members,
     row_keys: Keys,
@@ -73,7 +73,7 @@ def rank_candidates(
 
     `exact` and `keys` are room for the longest list + `BLOCK`. A dropped query gets no entries.
     """
-    rule, width = rules[0], Q.shape[1]
+    params, width = record[0], Q.shape[1]
     firsts, starts = at(members.firsts, 0), at(members.starts, 0)
     row_bits = bit_length(len(members.rows))
     offsets[0] = written = 0
@@ -86,7 +86,9 @@ def rank_candidates(
         query = found.queries[number]
         count, chosen = max(int(query.count), 0), at(found.points, query.start)
         points, distances = at(all_chosen, written), at(all_distances, written)
-        measure(rule, at(Q, number * width), at(all_points, 0), width, chosen, count, at(exact, 0))
+        measure(
+            params, at(Q, number * width), at(all_points, 0), width, chosen, count, at(exact, 0)
+        )
         if count == 1:
             points[0], distances[0] = chosen[0], exact[0]
         else:
@@ -95,20 +97,20 @@ def rank_candidates(
             )
 
         # Count rows up to the k-th, and then take in its ties.
-        size = rows = 0 if len(members.starts) else min(rule.k, count)
-        while size < count and rows < rule.k:
+        size = rows = 0 if len(members.starts) else min(params.k, count)
+        while size < count and rows < params.k:
             start = starts[points[size]]
             copies = starts[points[size] + 1] - start
-            if rule.excluding and copies > 1:
+            if params.excluding and copies > 1:
                 low, limit_key = barred[0, number], barred[1, number]
-                copies = count_allowed(rule.excluding, row_keys, start, copies, low, limit_key)
+                copies = count_allowed(params.excluding, row_keys, start, copies, low, limit_key)
             rows += copies
             size += 1
         if size < count:
             kth = distances[size - 1]
-            limit = kth + (rule.relative * kth + query.absolute)
+            limit = kth + (params.relative * kth + query.absolute)
             while size < count and not distances[size] > limit:
                 size += 1
-        beyond[number] = distances[size] if rule.beyond and size < count else inf
+        beyond[number] = distances[size] if params.beyond and size < count else inf
         written += size
         offsets[number + 1] = written

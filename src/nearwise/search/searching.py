@@ -19,11 +19,11 @@ from nearwise.search.frame import write_columns, write_guide
 from nearwise.search.layout import Layout
 from nearwise.search.leaves import encode_rows, gather_rows
 from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
-from nearwise.search.networks import BLOCK
 from nearwise.search.ranking import rank_candidates
+from nearwise.search.simd.networks import BLOCK
+from nearwise.search.simd.vectors import GROUP, PAD
 from nearwise.search.tiles import TILE
 from nearwise.search.tree import find_homes
-from nearwise.search.vectors import GROUP, PAD
 from nearwise.search.walk import Batch, walk, workspace
 from nearwise.threads import map_in_threads, stop_if_abandoned
 
@@ -53,16 +53,16 @@ class Search:
     ) -> None:
         self.layout, self.Q, self.picks = layout, Q, picks
         self.tolerance, self.exclusion = tolerance, exclusion
-        self.rule = layout.rule.copy()
-        rule = self.rule[0]
-        rule["k"] = min(k, len(layout.members.rows) + 1)
+        self.params = layout.params.copy()
+        params = self.params[0]
+        params["k"] = min(k, len(layout.members.rows) + 1)
         self.room = room_for(min(k, len(layout.points)))
         self.keys = NO_KEYS
         self._used: dict[int, Candidates] = {}  # by thread
         if tolerance is not None:
-            rule["relative"], rule["beyond"] = tolerance.relative, beyond
+            params["relative"], params["beyond"] = tolerance.relative, beyond
         if exclusion is not None:
-            rule["excluding"] = RANGE if exclusion.groups is None else GROUPS
+            params["excluding"] = RANGE if exclusion.groups is None else GROUPS
             self.keys = layout.keys.arrange(exclusion, layout.members, layout.tree.nodes)
 
     def map(self, function: Callable[[Neighborhoods], Any], threads: int | None) -> list[Any]:
@@ -188,8 +188,8 @@ class Search:
         layout, tree = self.layout, self.layout.tree
         found = new_candidates(len(rows), pool, self._used.get(get_ident()))
         self._used[get_ident()] = found
-        bound_errors(self.rule, rows, layout.frame.center, batch.squares, found.queries)
-        shared = self.rule, tree.nodes, tree.boxes, layout.leaves, self.keys
+        bound_errors(self.params, rows, layout.frame.center, batch.squares, found.queries)
+        shared = self.params, tree.nodes, tree.boxes, layout.leaves, self.keys
         return found, walk(*shared, batch, found, self.room, *workspace(tree.height))
 
     def rank(
@@ -200,7 +200,7 @@ class Search:
         offsets, beyond = np.empty(len(rows) + 1, np.int64), np.empty(len(rows))
         points, distances = np.empty(entries, np.int64), np.empty(entries)
         rank_candidates(
-            self.rule, self.layout.points, self.layout.members, self.keys,
+            self.params, self.layout.points, self.layout.members, self.keys,
             rows, batch.barred, found, np.empty(spare), np.empty(spare, np.int64),
             offsets, points, distances, beyond,
         )  # fmt: skip

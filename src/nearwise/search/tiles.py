@@ -10,8 +10,8 @@ from typing import Any
 
 from numba import types
 
-from nearwise.search.emitter import F32, I1, I16, I32, I64, Emitter, Value, Vector, primitive
-from nearwise.search.vectors import GROUP, LEAF
+from nearwise.search.simd.emitter import F32, I1, I16, I32, I64, Emitter, Value, Vector, primitive
+from nearwise.search.simd.vectors import GROUP, LEAF
 
 TILE = 4  # queries in a tile
 

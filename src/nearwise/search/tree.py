@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.search.emitter import Pointer, entry, step
 from nearwise.search.frame import coordinate
-from nearwise.search.selecting import value_of_rank
-from nearwise.search.vectors import (
+from nearwise.search.simd.emitter import Pointer, entry, step
+from nearwise.search.simd.order_statistics import value_of_rank
+from nearwise.search.simd.vectors import (
     LEAF,
     PAD,
     as_floats,

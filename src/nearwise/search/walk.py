@@ -11,12 +11,10 @@ import numpy as np
 from numba import types
 
 from nearwise.search.candidates import Candidates, move_list, tighten
-from nearwise.search.emitter import I64, Emitter, Value, entry, primitive
 from nearwise.search.exclusions import Keys, count_below, points_allowed, queries_allowed
 from nearwise.search.leaves import Leaves
-from nearwise.search.tiles import TILE, difference_tile, near_box, product_tile
-from nearwise.search.tree import lanes_of
-from nearwise.search.vectors import (
+from nearwise.search.simd.emitter import I64, Emitter, Value, entry, primitive
+from nearwise.search.simd.vectors import (
     GROUP,
     LEAF,
     PAD,
@@ -30,6 +28,8 @@ from nearwise.search.vectors import (
     leaf_positions,
     lowest_bit,
 )
+from nearwise.search.tiles import TILE, difference_tile, near_box, product_tile
+from nearwise.search.tree import lanes_of
 
 PACKET = 64 * GROUP  # queries that walk together: a mask tells which groups are still in reach
 _HOME = 0  # in place of that mask: these queries have their homes in this subtree
@@ -65,7 +65,7 @@ def _push(
 
 @entry
 def walk(
-    rules: np.ndarray,
+    record: np.ndarray,
     nodes: np.ndarray,
     boxes: np.ndarray,
     leaves: Leaves,
@@ -81,7 +81,7 @@ def walk(
 
     Returns how many scores were computed.
     """
-    rule, queries = rules[0], found.queries
+    params, queries = record[0], found.queries
     guides, stride = batch.guide.shape
     cutoffs, box_cutoffs = at(found.cutoffs, 0), at(found.cutoffs, stride)
     lows, limits = at(batch.barred, 0), at(batch.barred, stride)
@@ -96,7 +96,7 @@ def walk(
         for number in range(packet, last):
             query = queries[number]
             query.start, query.room = (number - packet) * room, room
-            query.count, query.kept, query.trigger = 0, 0, rule.k
+            query.count, query.kept, query.trigger = 0, 0, params.k
             query.absolute = batch.absolute[number]
             cutoffs[number] = box_cutoffs[number] = np.inf
         top = _push(stack, 0, 0, packet, last, _HOME)
@@ -105,7 +105,7 @@ def walk(
             task = at(stack, 4 * top)
             index, begin, end, groups = task[0], task[1], task[2], task[3]
             node = nodes[np.uint64(index)]
-            whole = node.column < 0 or node.stop - node.start <= rule.sweep
+            whole = node.column < 0 or node.stop - node.start <= params.sweep
             if groups == _HOME and not whole:
                 split = begin + count_below(
                     at(batch.homes, begin), end - begin, np.int64(node.right)
@@ -128,12 +128,12 @@ def walk(
                 groups &= groups - 1
                 first = packet + GROUP * group
                 guide = at(batch.guide, first)
-                mask = near_box(box, guides, guide, stride, at(box_cutoffs, first), rule.norm)
+                mask = near_box(box, guides, guide, stride, at(box_cutoffs, first), params.norm)
                 mask &= first_bits(end - first) & ~first_bits(begin - first)
-                if rule.excluding:
+                if params.excluding:
                     span = at(keys.of_nodes, 3 * index)
                     mask &= queries_allowed(
-                        rule.excluding, span, at(lows, first), at(limits, first)
+                        params.excluding, span, at(lows, first), at(limits, first)
                     )
                 if whole:
                     group_positions(at(active, count), first, mask)
@@ -163,7 +163,7 @@ def walk(
                 waiting = 0
                 for first in range(0, count, TILE):
                     four = at(active, first)
-                    if rule.quantized:
+                    if params.quantized:
                         hits = product_tile(
                             words, lanes, leaves.width, batch.words, four, cutoffs, tile,
                             at(leaves.terms, start), at(leaves.units, start), batch.units,
@@ -178,7 +178,7 @@ def walk(
                             cutoffs,
                             tile,
                             at(leaves.terms, start),
-                            rule.norm,
+                            params.norm,
                         )
                     if not hits:
                         continue
@@ -189,9 +189,9 @@ def walk(
                         number, row = four[place], at(tile, LEAF * place)
                         query = queries[np.uint64(number)]
                         mask = leaf_at_most(row, cutoffs[number]) & first_bits(size)
-                        if rule.excluding:
+                        if params.excluding:
                             mask &= points_allowed(
-                                rule.excluding, at(spans, start), span_stride,
+                                params.excluding, at(spans, start), span_stride,
                                 lows[number], limits[number],
                             )  # fmt: skip
                         tail = query.start + query.count
@@ -201,13 +201,13 @@ def walk(
                         due[waiting] = number
                         waiting += query.count >= query.trigger
                 if waiting:
-                    tighten(rule, found, due, waiting)
+                    tighten(params, found, due, waiting)
 
         waiting = 0
         for number in range(packet, last):
             due[waiting] = number
-            waiting += queries[number].count > max(queries[number].kept, rule.k)
-        tighten(rule, found, due, waiting)
+            waiting += queries[number].count > max(queries[number].kept, params.k)
+        tighten(params, found, due, waiting)
         if last < len(queries):
             # The next packet starts in the same stretch of the pool, which is in the cache.
             for number in range(packet, last):

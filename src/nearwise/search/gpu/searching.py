@@ -24,7 +24,7 @@ class CardSearch(Search):
         if self.exclusion is not None and self.exclusion.groups is not None:
             return super().map(function, threads)  # the card's kernels know only ranges of keys
         count = len(self.Q if self.picks is None else self.picks)
-        k = int(self.rule[0]["k"])
+        k = int(self.params[0]["k"])
         size = self.card.batch_size(k)
         keys = []
         if self.exclusion is not None:
@@ -45,7 +45,7 @@ class CardSearch(Search):
         """The neighbourhoods of those queries that the card could narrow down."""
         rows = self.rows(which)
         batch = self.encode(rows, which, np.zeros_like(which))
-        beyond = bool(self.rule[0]["beyond"])
+        beyond = bool(self.params[0]["beyond"])
         counts, points = self.card.candidates(
             Request(rows, k, self._widen, batch.absolute, beyond, keys, batch.barred)
         )
@@ -61,20 +61,20 @@ class CardSearch(Search):
 
     def _widen(self, kth: Tensor, absolute: Tensor) -> Tensor:
         """The farthest that a tie with the k-th can be, both in the card's units."""
-        scale, stretch = self.card.grid.scale, 1 + float(self.rule[0]["relative"])
-        if self.rule[0]["cosine"]:  # whose distances are half the squares
+        scale, stretch = self.card.grid.scale, 1 + float(self.params[0]["relative"])
+        if self.params[0]["cosine"]:  # whose distances are half the squares
             return (kth.square() * stretch + 2 * absolute * scale * scale).sqrt()
         return kth * stretch + absolute * scale
 
     def _on_processor(
         self, function: Callable[[Neighborhoods], Any], which: np.ndarray, threads: int | None
     ) -> list[Any]:
-        tolerance, exclusion, rule = self.tolerance, self.exclusion, self.rule[0]
+        tolerance, exclusion, params = self.tolerance, self.exclusion, self.params[0]
         if tolerance is not None:
             tolerance = tolerance._replace(absolute=tolerance.absolute[which])
         if exclusion is not None:
             exclusion = exclusion.take(which)
         search = Search(
-            self.layout, self.rows(which), int(rule["k"]), tolerance, exclusion, rule["beyond"]
+            self.layout, self.rows(which), int(params["k"]), tolerance, exclusion, params["beyond"]
         )
         return search.map(lambda c: function(c._replace(queries=which[c.queries])), threads)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-RULE = np.dtype(
+PARAMETERS = np.dtype(
     [
         # The metric
         ("power", "f8"),  # Minkowski's p

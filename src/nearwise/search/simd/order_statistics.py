@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from nearwise.search.emitter import Pointer, helper
-from nearwise.search.vectors import extent, survey
+from nearwise.search.simd.emitter import Pointer, helper
+from nearwise.search.simd.vectors import extent, survey
 
 
 @helper

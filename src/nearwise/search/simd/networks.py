@@ -4,8 +4,18 @@ from typing import Any
 
 from numba import types
 
-from nearwise.search.emitter import F32, I1, I32, Emitter, Pointer, Value, Vector, helper, primitive
-from nearwise.search.vectors import at, lanes_before
+from nearwise.search.simd.emitter import (
+    F32,
+    I1,
+    I32,
+    Emitter,
+    Pointer,
+    Value,
+    Vector,
+    helper,
+    primitive,
+)
+from nearwise.search.simd.vectors import at, lanes_before
 
 BLOCK = 16  # keys that are sorted in registers
 LAST_KEY = 2**63 - 1

@@ -13,7 +13,18 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nearwise.search.emitter import F32, F64, I1, I8, I32, I64, Emitter, Value, Vector, primitive
+from nearwise.search.simd.emitter import (
+    F32,
+    F64,
+    I1,
+    I8,
+    I32,
+    I64,
+    Emitter,
+    Value,
+    Vector,
+    primitive,
+)
 
 LEAF = 64  # points in a leaf: one mask
 GROUP = 16  # queries tested against a box at once
