@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from nearwise import AutoKNNClassifier, AutoKNNRegressor, KNNRegressor
+from nearwise.model.corrections import Ratio
 
 
 def distance(a, b):
@@ -118,6 +119,17 @@ def test_skewed_claims_keep_their_total_and_no_rate_is_zero(loss):
     assert predicted.min() > 0
 
 
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_effects_are_taken_to_multiply_only_where_they_do(multiplies):
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (1400, 8))
+    mean = np.exp(0.4 * X.sum(axis=1)) if multiplies else 9 + X.sum(axis=1)
+    y = mean * random.normal(1, 0.03, 1400)
+    model = AutoKNNRegressor().fit(X[:400], y[:400])
+    assert isinstance(model._fits.fits[0].recipe.correction, Ratio) == multiplies
+    assert np.median(np.abs(model.predict(X[400:]) / mean[400:] - 1)) < 0.015
+
+
 def test_rates_with_exposure_find_an_interaction():
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.uniform(-1, 1, (9000, 3)), columns=["a", "b", "c"])
@@ -150,6 +162,16 @@ def test_where_cases_recur_an_exact_match_is_trusted():
     model = AutoKNNClassifier().fit(X[drawn], y[drawn] > 0)
     assert np.abs(model.predict_proba(X)[:, 1] - (y > 0)).max() < 0.25
     assert np.abs(model.predict_proba(X + 0.01)[:, 1] - 0.5).mean() < 0.1
+
+
+def test_copies_of_rows_teach_the_trend_nothing_more(mixed):
+    table, y, _ = mixed
+    twice = np.arange(400) % 200
+    once, pasted = (
+        AutoKNNRegressor().fit(table.iloc[rows], y[rows])._fits.fits[0].recipe.correction.trend
+        for rows in (np.arange(200), twice)
+    )
+    np.testing.assert_allclose(once.heights, pasted.heights, atol=1e-4)
 
 
 def test_thousands_of_levels_help_when_they_matter_and_leak_nothing_when_they_do_not():

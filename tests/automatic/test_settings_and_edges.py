@@ -67,6 +67,17 @@ def test_the_units_of_columns_outcomes_and_weights_do_not_matter(mixed):
     np.testing.assert_allclose(scaled / 1e40, plain, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("loss", ["squared", "huber", "tweedie"])
+def test_responses_too_small_to_square_are_learned_like_any_others(mixed, loss):
+    table, y = mixed[0][:300], np.abs(mixed[1][:300])
+    plain, tiny = (
+        AutoKNNRegressor(loss=loss).fit(table, y * unit).predict(table) / unit
+        for unit in (1, 1e-200)
+    )
+    np.testing.assert_allclose(tiny, plain, atol=1e-3)
+
+
 def test_heavy_rows_decide_what_is_learned():
     X = np.random.default_rng(0).normal(size=(800, 2))
     heavy = np.arange(800) < 400

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.compiling import kernel
 from nearwise.selection.automatic.profiles import Profile
 from nearwise.selection.automatic.sample import Sample
 from nearwise.selection.automatic.trend import Trend
@@ -130,25 +129,3 @@ def _axes_of(profile: Profile, rows: int, levels: int, random: np.random.Generat
         Axis(profile, place_of_slot, zeros, zeros, 1.2 * (row - shares @ row), 0.8 if i else 1.0)
         for i, row in enumerate(embedding)
     ]
-
-
-@kernel
-def look_up(places: np.ndarray, heights: np.ndarray, values: np.ndarray) -> None:
-    """Fill (n, d) `values` with the (d, places) heights, interpolated at the rows' places."""
-    for row in range(len(places)):
-        for axis in range(len(heights)):
-            below = np.uint32(places[row, axis])
-            share = places[row, axis] - np.float32(below)
-            low, high = heights[axis, below], heights[axis, below + np.uint32(1)]
-            values[row, axis] = low + share * (high - low)
-
-
-@kernel
-def hand_back(places: np.ndarray, gradient: np.ndarray, totals: np.ndarray) -> None:
-    """The transpose of `look_up`: add an (n, d) gradient into (d, places) `totals`."""
-    for row in range(len(places)):
-        for axis in range(len(totals)):
-            below = np.uint32(places[row, axis])
-            upper = (places[row, axis] - np.float32(below)) * gradient[row, axis]
-            totals[axis, below] += gradient[row, axis] - upper
-            totals[axis, below + np.uint32(1)] += upper

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearwise.selection.automatic.interpolation import look_up
 from nearwise.selection.automatic.profiles import Profile, spread_over_slots
 from nearwise.selection.automatic.sample import Sample
 
@@ -39,18 +40,20 @@ def build_basis(sample: Sample) -> Basis:
             groups += _groups_of(profile)
     if sum(group.heights.shape[1] for group in groups) > _MOST_TERMS:
         groups = _screened(groups, sample)
-    sizes = [group.heights.shape[1] for group in groups]
-    design = np.ones((len(sample.rows), sum(sizes) + 1), np.float32)
-    for group, stop, size in zip(groups, np.cumsum(sizes), sizes, strict=True):
-        positions = sample.positions[:, group.profile.field]
-        below = positions.astype(np.int32)
-        heights = group.heights.astype(np.float32)
-        terms = heights.take(below, axis=0)
-        if group.kind != LEVELS:
-            rises = np.diff(heights, axis=0, append=heights[-1:]).take(below, axis=0)
-            terms += rises * (positions % 1)[:, None]
-        design[:, stop - size : stop] = terms
-    return Basis(groups, np.repeat(np.arange(len(groups)), sizes), design, wide)
+    group_of_term = np.repeat(np.arange(len(groups)), [group.heights.shape[1] for group in groups])
+    return Basis(groups, group_of_term, _design(groups, group_of_term, sample), wide)
+
+
+def _design(groups: list[Group], group_of_term: np.ndarray, sample: Sample) -> np.ndarray:
+    slots = max((len(group.heights) for group in groups), default=0)
+    heights = np.zeros((len(group_of_term), slots + 1), np.float32)
+    for index, group in enumerate(groups):
+        heights[group_of_term == index, : len(group.heights)] = group.heights.T
+    fields = [groups[index].profile.field for index in group_of_term]
+    design = sample.positions.take([*fields, 0], axis=1)
+    look_up(design, heights, design)
+    design[:, -1] = 1
+    return design
 
 
 def _groups_of(profile: Profile) -> list[Group]:

@@ -7,7 +7,7 @@ import numpy as np
 from nearwise.model.settings import Settings
 from nearwise.rules.rule import Rule
 from nearwise.selection.automatic.judging import Choice, Judge, Trial, Verdict
-from nearwise.selection.automatic.sample import Kind
+from nearwise.selection.automatic.sample import Sample
 
 _KS = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 2048, 4096)
 _FIRST_K, _FIRST_ROBUST_K = 128, 64  # a median costs many passes over the neighbours
@@ -32,8 +32,9 @@ class Chooser:
     discover because it keeps copies apart.
     """
 
-    def __init__(self, settings: Settings, kind: Kind, rows: int, recurs: bool) -> None:
-        self.settings, self.kind, self.rows = settings, kind, rows
+    def __init__(self, settings: Settings, sample: Sample, rows: int, recurs: bool) -> None:
+        kind = self.kind = sample.kind
+        self.settings, self.unit, self.rows = settings, sample.unit, rows
         self.corrects = settings.summary == "auto"
         limit = _KS[-1] if settings.max_neighbors == "auto" else settings.max_neighbors
         limit = max(1, min(limit, rows - 1))
@@ -44,7 +45,9 @@ class Chooser:
         self.summaries = ["median", "huber"] if kind == "robust" else ["mean"]
         if not self.corrects:
             self.summaries = [settings.summary]
-        self.tries_linear = self.corrects and kind == "amounts"
+        # Claims that are mostly zero say too little for a slope through a few neighbours.
+        dense = kind == "amounts" or (kind == "rates" and np.mean(sample.values > 0) > 0.5)
+        self.tries_linear = self.corrects and dense
         self.strengths = _STRENGTHS if self.corrects and kind != "classes" else (0.0,)
         self.credibilities: Sequence[float] = (0.0,)
         if settings.credibility != "auto":
@@ -70,7 +73,7 @@ class Chooser:
         held = sum(len(trial.held) for trial in trials)
         while True:
             searched = choice.rule.k
-            judge = Judge(trials, self.settings, [choice.rule, self._finest(choice.rule)])
+            judge = Judge(trials, [choice.rule, self._finest(choice.rule)], self.unit)
             choice = self._refine(judge, choice)
             if not judge.finds_signal(choice):
                 return self._without_signal(judge, choice)

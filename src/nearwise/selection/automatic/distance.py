@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.selection.automatic.axes import Axes, hand_back, look_up
+from nearwise.selection.automatic.axes import Axes
+from nearwise.selection.automatic.interpolation import hand_back, look_up
 from nearwise.selection.automatic.objective import AmountLoss, ClassLoss, batch_slopes
 from nearwise.selection.automatic.trend import Trend
 
@@ -13,7 +14,7 @@ _STEPS = (30, 400)
 _RATE = 0.09
 _FIRST_SCALE = 5.0  # the root of the coordinates' total variance, in bandwidths
 _FIRST_TREND_WEIGHT = 0.4
-_MOST_WIDTH, _MOST_TREND_COORDINATES = 64, 8
+_MOST_WIDTH, _MOST_TREND_WIDTH = 64, 8
 
 
 class Parameters(NamedTuple):
@@ -58,9 +59,8 @@ def first_mixing(axes: Axes, places: np.ndarray, trend: Trend) -> np.ndarray:
     count = len(axes.axes)
     if count <= _MOST_WIDTH:
         return np.eye(count, dtype=np.float32)
-    places = places[:: 1 + len(places) // 1024].copy()
-    values = np.empty_like(places)
-    look_up(places, axes.heights(np.ones_like(axes.steps), 0 * axes.steps), values)
+    values = places[:: 1 + len(places) // 1024].copy()
+    look_up(values, axes.heights(np.ones_like(axes.steps), 0 * axes.steps), values)
     weighted = values * axes.first_weights(trend)
     return np.linalg.svd(weighted, full_matrices=False)[2][:_MOST_WIDTH].T.astype(np.float32)
 
@@ -159,6 +159,6 @@ def _trend_map(trend: Trend) -> np.ndarray:
     """(trend's width, coordinates): from the trend to coordinates of unit total variance."""
     width = trend.fitted.shape[1]
     mapping = np.array([[-1.0], [1.0]]) if width == 2 else np.eye(width)
-    if width > _MOST_TREND_COORDINATES:
+    if width > _MOST_TREND_WIDTH:
         return mapping[:, :0]
     return mapping / (np.sqrt((trend.fitted @ mapping).var(axis=0).sum()) + 1e-9)

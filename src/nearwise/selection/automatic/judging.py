@@ -6,18 +6,16 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from nearwise.model.cases import Cases
 from nearwise.model.corrections import Shift
 from nearwise.model.model import Model, Poll
-from nearwise.model.settings import Settings
 from nearwise.rules.rule import Rule, ballot_for
 from nearwise.rules.summaries import support
-from nearwise.selection.automatic.calibration import Calibration, Calibrator
+from nearwise.selection.automatic.odds import OddsFitter, Powers
 from nearwise.selection.losses import grader_for
 
 _EQUAL_LOSSES = 1e-9  # relative; rounding must not choose
 _DOUBT = 0.5  # the standard errors that a rival must win by
-_SIGNAL = 1.5  # and those that tell a real gain or gap from chance
+CLEARLY = 1.5  # and those that tell a real gain or gap from chance
 
 
 class Trial(NamedTuple):
@@ -26,7 +24,7 @@ class Trial(NamedTuple):
     model: Model
     held: np.ndarray
     log_odds: np.ndarray  # (held, classes) under the fold's trend; unused for amounts
-    trust: np.ndarray  # (held,) multiplies each row's weight
+    masses: np.ndarray  # (held,) each row's say in the verdict
 
 
 class Choice(NamedTuple):
@@ -43,33 +41,35 @@ class Verdict(NamedTuple):
     """A choice, with what the held rows say that its estimates still need."""
 
     choice: Choice
-    calibration: Calibration = Calibration()  # of classes
+    powers: Powers = Powers()  # of classes
     balance: float = 0.0  # of amounts, to be added; of rates, as a share of them
 
 
 class Judge:
     """Keeps the voters of one search per fold, and scores any choice that they can serve."""
 
-    def __init__(self, trials: Sequence[Trial], settings: Settings, rules: Sequence[Rule]) -> None:
-        """Search far enough, and in enough detail, for each of the rules."""
-        cases = trials[0].model.cases
-        self.trials, self.polls = trials, [_polls(trial, cases, rules) for trial in trials]
+    def __init__(self, trials: Sequence[Trial], rules: Sequence[Rule], unit: float) -> None:
+        """Search far enough, and in enough detail, for each of the rules.
+
+        Amounts are scored in `unit`s, so that no square of theirs overflows or vanishes.
+        """
+        cases, settings = trials[0].model.cases, trials[0].model.settings
+        self.trials, self.polls = trials, [_polls(trial, rules) for trial in trials]
         asked = [np.concatenate([poll.queries for poll in polls]) for polls in self.polls]
         pairs = list(zip(trials, asked, strict=True))
         rows = np.concatenate([trial.held[queries] for trial, queries in pairs])
         self.log_odds = np.concatenate([trial.log_odds[queries] for trial, queries in pairs])
         self.prior = trials[0].model.electorate.prior
-        values, masses = cases.votes(settings)
         self.exposures = None if cases.exposures is None else cases.exposures[rows]
-        self.actual = values[rows] * (1 if self.exposures is None else self.exposures)
-        weights = masses[rows] / (1 if self.exposures is None else self.exposures)
-        weights = weights * np.concatenate([trial.trust[queries] for trial, queries in pairs])
+        self.sizes = 1.0 if self.exposures is None else self.exposures
+        self.unit, self.actual = unit, cases.votes(settings)[0][rows] / unit * self.sizes
+        weights = np.concatenate([trial.masses[queries] for trial, queries in pairs]) / self.sizes
         weights = weights / weights.max()
         self.weights = weights * weights.sum() / (weights @ weights)
-        self.grader = grader_for(cases, settings)
-        self.calibrator = Calibrator(self.prior, len(cases)) if cases.response.classes else None
+        self.grader = grader_for(replace(cases, outcomes=cases.outcomes / unit), settings)
+        self.odds = OddsFitter(self.prior, len(cases)) if cases.response.classes else None
         self.losses: dict[Choice, np.ndarray] = {}  # by row
-        self.calibrations: dict[Choice, Calibration] = {}
+        self.powers: dict[Choice, Powers] = {}
         self._models: dict[float, list[Model]] = {}
 
     def best(self, standing: Choice, rivals: Sequence[Choice]) -> Choice:
@@ -97,18 +97,18 @@ class Judge:
     def finds_signal(self, choice: Choice) -> bool:
         """Whether the choice beats the overall estimate by more than chance would."""
         self.score([choice])
-        if self.calibrator is None:
+        if self.odds is None:
             flat = self._amount_losses(np.full(len(self.actual), self.prior[0]))
         else:
-            flat = -np.log(self.calibrator.shares)[self.actual.astype(np.int64)]
+            flat = -np.log(self.odds.shares)[self.actual.astype(np.int64)]
         gain, error = self._gain(flat, self.losses[choice])
-        return gain > _SIGNAL * error
+        return gain > CLEARLY * error
 
     def verdict(self, choice: Choice) -> Verdict:
         """Calibrate a vote, or balance a mean so that it keeps the total."""
-        if self.calibrator is not None:
+        if self.odds is not None:
             self.score([choice])
-            return Verdict(choice, self.calibrations[choice])
+            return Verdict(choice, self.powers[choice])
         model = self.trials[0].model
         typical = model.cases.separation in ("rows", "copies")  # held rows are like the rest
         if model.recipe.correction is None or model.settings.robust or not typical:
@@ -129,18 +129,15 @@ class Judge:
             if isinstance(correction, Shift):
                 correction = replace(correction, low=-np.inf, high=np.inf)
             trends += [correction.restore(prior, correction.trend(poll.values)) for poll in polls]
-        shares = self.weights * (1 if self.exposures is None else self.exposures)
-        shares = shares / shares.sum()
         [estimates] = self._estimates([choice])
-        gaps = np.concatenate(trends) - estimates
-        gap = gaps @ shares
-        error = np.linalg.norm((gaps - gap) * shares)
-        if abs(gap) <= _SIGNAL * error:
+        masses = self.weights * self.sizes
+        gap, error = mean_and_error((np.concatenate(trends) - estimates) / self.unit, masses)
+        if abs(gap) <= CLEARLY * error:
             return 0.0
-        gap *= 1 - (_SIGNAL * error / gap) ** 2
+        gap *= self.unit * (1 - (CLEARLY * error / gap) ** 2)
         if isinstance(correction, Shift):
-            return float(gap)
-        return float(np.clip(gap / (estimates @ shares), -0.2, 0.2))
+            return gap
+        return float(np.clip(gap / np.average(estimates, weights=masses), -0.2, 0.2))
 
     def score(self, choices: Sequence[Choice]) -> None:
         """Find the losses of the choices not yet scored, sharing the work that they can."""
@@ -148,18 +145,16 @@ class Judge:
         for strength in dict.fromkeys(choice.strength for choice in new):
             alike = [choice for choice in new if choice.strength == strength]
             for choice, estimates in zip(alike, self._estimates(alike), strict=True):
-                if self.calibrator is None:
+                if self.odds is None:
                     self.losses[choice] = self._amount_losses(estimates)
                     continue
-                self.calibrations[choice], self.losses[choice] = self.calibrator.fit(
+                self.powers[choice], self.losses[choice] = self.odds.fit(
                     estimates, self.log_odds, self.actual.astype(np.int64), self.weights
                 )
 
     def _gain(self, standing: np.ndarray, rival: np.ndarray) -> tuple[float, float]:
-        weights = self.weights
-        saved = (standing - rival) / (standing @ weights or 1.0)
-        gain = float(saved @ weights)
-        return gain, float(np.linalg.norm((saved - gain / weights.sum()) * weights))
+        usual = np.average(standing, weights=self.weights) or 1.0
+        return mean_and_error((standing - rival) / usual, self.weights)
 
     def _estimates(self, choices: Sequence[Choice]) -> list[np.ndarray]:
         rules, strength = [choice.rule for choice in choices], choices[0].strength
@@ -175,9 +170,17 @@ class Judge:
         return [np.concatenate(estimates) for estimates in zip(*parts, strict=True)]
 
     def _amount_losses(self, estimates: np.ndarray) -> np.ndarray:
-        return self.grader.losses(self.actual, estimates, self.exposures)["loss"]
+        return self.grader.losses(self.actual, estimates / self.unit, self.exposures)["loss"]
 
 
-def _polls(trial: Trial, cases: Cases, rules: Sequence[Rule]) -> list[Poll]:
+def mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weighted mean, and its standard error."""
+    shares = weights / weights.sum()
+    mean = float(values @ shares)
+    return mean, float(np.linalg.norm((values - mean) * shares))
+
+
+def _polls(trial: Trial, rules: Sequence[Rule]) -> list[Poll]:
+    cases = trial.model.cases
     barred = cases.barred_from(cases).take(trial.held)
     return trial.model.map_polls(lambda poll: poll, cases.table.values[trial.held], rules, barred)

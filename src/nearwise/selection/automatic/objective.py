@@ -60,10 +60,9 @@ class AmountLoss:
     first_nuisance, nuisance_prior, nuisance_rate = 0.5, 3.0, 0.5
 
     def __init__(self, sample: Sample, trend: Trend, corrects: bool) -> None:
-        outcomes, expected = sample.outcomes, (trend.fitted + trend.constant)[:, 0]
+        outcomes, expected = sample.outcomes, trend.expected(sample)
         self.precisions, self.robust = np.ones_like(outcomes), sample.kind == "robust"
         if sample.kind == "rates":
-            expected = np.exp(np.clip(expected, -12, 12))
             self.precisions = (np.maximum(expected, 0.1) ** -sample.power).astype(np.float32)
         elif self.robust:
             # A gross error gives way to the trend, and a large one is cut down.

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
 from nearwise.model.corrections import COPIES_AGREE
@@ -32,7 +33,8 @@ class Sample(NamedTuple):
     power: float  # of the mean, to which the variance of rates is proportional
     rows: np.ndarray  # positions among the cases
     positions: np.ndarray  # (n, p) as `Knots.locate` gives them
-    outcomes: np.ndarray  # class codes, or amounts less their centre in units of `unit`
+    values: np.ndarray  # class codes, amounts or rates
+    outcomes: np.ndarray  # class codes, or the values less `centre`, in units of `unit`
     centre: float
     unit: float
     masses: np.ndarray  # their sum is the effective number of rows
@@ -40,6 +42,11 @@ class Sample(NamedTuple):
     knots: Knots
     profiles: list[Profile]
     segment: float = 0.0  # the size of extreme outcomes that the columns predict, if any
+
+    def as_rates(self) -> "Sample":
+        """The same amounts, none of them negative, with effects that multiply."""
+        outcomes, centre, unit = _standardised(self.values, self.masses, "rates")
+        return self._replace(kind="rates", outcomes=outcomes, centre=centre, unit=unit)
 
 
 class Fold(NamedTuple):
@@ -51,6 +58,7 @@ class Fold(NamedTuple):
 
 def draw_sample(cases: Cases, settings: Settings) -> Sample:
     """Rows in order of outcome, so that every few of them make a stratified part."""
+    cases, distinct = _merge_copies(cases)
     values, masses = cases.votes(settings)
     knots, scores = place_knots(cases.table, settings.feature_weights)
     positions = knots.locate(cases.table.values)
@@ -71,8 +79,9 @@ def draw_sample(cases: Cases, settings: Settings) -> Sample:
         kind=kind,
         n_classes=len(cases.response.classes),
         power=settings.variance_power or 1.0,
-        rows=rows,
+        rows=distinct[rows],
         positions=positions,
+        values=values,
         outcomes=outcomes,
         centre=centre,
         unit=unit,
@@ -114,6 +123,19 @@ def cases_recur(cases: Cases, settings: Settings) -> bool:
         return False
     alike = len(cases) - len(np.unique(hash_rows(cases.table.values)))
     return len(cases) - len(np.unique(cases.keys)) >= COPIES_AGREE * alike
+
+
+def _merge_copies(cases: Cases) -> tuple[Cases, np.ndarray]:
+    """One case for each set of copies, with the weight of them all, and where those cases are.
+
+    A copy is no new evidence, and would make learning too sure of itself.
+    """
+    if cases.separation != "copies" or cases.exposures is not None:
+        return cases, np.arange(len(cases))
+    _, first, original = np.unique(cases.keys, return_index=True, return_inverse=True)
+    weights = np.bincount(original, cases.weights / cases.weights.max())[original]
+    first.sort()
+    return replace(cases, weights=weights, separation="rows").take(first), first
 
 
 def _evenly(size: int, most: int) -> np.ndarray:

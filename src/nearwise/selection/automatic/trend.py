@@ -29,6 +29,15 @@ class Trend(NamedTuple):
     constant: np.ndarray  # (width,)
     fitted: np.ndarray  # (n, width) the curves at every row of the sample
 
+    @property
+    def linear(self) -> np.ndarray:
+        """(n, width) the curves plus the constant."""
+        return self.fitted + self.constant
+
+    def expected(self, sample: Sample) -> np.ndarray:
+        """(n,) amounts or rates, on the scale of the sample's outcomes."""
+        return _rates(self.linear[:, 0]) if sample.kind == "rates" else self.linear[:, 0]
+
 
 def fit_trend(sample: Sample, kept: np.ndarray) -> Trend:
     """Fit on the `kept` rows. Classes get a column each."""
@@ -102,7 +111,7 @@ class _Fit:
             weights = (means * (1 - means)).max(axis=0) * (1.5 if len(linear) > 1 else 1) + 1e-3
             pulls = self.targets - means
         elif sample.kind == "rates":
-            means = np.exp(np.clip(linear, -12, 12))
+            means = _rates(linear)
             pulls = (self.targets - means) * means ** (1 - sample.power)
             weights = means[0] ** (2 - sample.power)
         else:
@@ -138,9 +147,8 @@ class _Fit:
         freedoms = np.bincount(groups, np.maximum(freedoms, 0))
         by_term = np.square(self.coefficients[:, :-1]).sum(axis=0) / max(len(self.targets) - 1, 1)
         squares = np.bincount(groups, by_term)
-        pooled = ((np.bincount(kinds, squares) + 1e-5) / (np.bincount(kinds, freedoms) + 0.01))[
-            kinds
-        ]
+        by_kind = (np.bincount(kinds, squares) + 1e-5) / (np.bincount(kinds, freedoms) + 0.01)
+        pooled = by_kind[kinds]
         # A group that is already small borrows less, so that it can go on shrinking.
         borrowed = np.minimum(pooled, np.sqrt(pooled * self.variances))
         self.variances = (squares + _POOLING * borrowed) / (freedoms + _POOLING)
@@ -169,6 +177,10 @@ class _Fit:
         effects += change
         self.linear += change[:, codes]
         return float((totals / (totals + penalty)).sum())
+
+
+def _rates(logs: np.ndarray) -> np.ndarray:
+    return np.exp(np.clip(logs, -12, 12))
 
 
 def _pearson(pulls: np.ndarray, weights: np.ndarray) -> float:

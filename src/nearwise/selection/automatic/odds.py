@@ -15,38 +15,38 @@ _NOISES = np.array([0.0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4])
 _NOISE_COST = 5.0
 
 
-class Calibration(NamedTuple):
+class Powers(NamedTuple):
     """The powers of the vote, the trend and the overall shares; and the chance of a wrong label."""
 
-    powers: np.ndarray = _USUAL
+    values: np.ndarray = _USUAL
     noise: float = 0.0
 
 
-class Calibrator:
+class OddsFitter:
     """For classes with these overall shares among so many rows."""
 
     def __init__(self, shares: np.ndarray, rows: int) -> None:
         self.shares = (shares * rows + 0.5) / (rows + 0.5 * len(shares))
         self.least_noise = 0.5 / (rows + 1)  # no table can show a label to be more certain
 
-    def odds(self, calibration: Calibration, trend: Curves, constant: np.ndarray) -> Odds:
+    def odds(self, fitted: Powers, trend: Curves, constant: np.ndarray) -> Odds:
         """The correction, for a trend with this (classes,) constant."""
-        power, strength, overall = calibration.powers.tolist()
+        power, strength, overall = fitted.values.tolist()
         logs = np.log(self.shares)
         offsets = (overall - power) * logs + strength * self._tilts(constant[None])[0]
-        noise = max(calibration.noise, self.least_noise)
+        noise = max(fitted.noise, self.least_noise)
         return Odds(trend, strength, power, _FLOOR * self.shares, offsets, noise)
 
     def fit(
         self, votes: np.ndarray, trend: np.ndarray, labels: np.ndarray, masses: np.ndarray
-    ) -> tuple[Calibration, np.ndarray]:
+    ) -> tuple[Powers, np.ndarray]:
         """Fit to (m, classes) shares of the vote and log odds. Also returns the (m,) log losses."""
         terms = np.empty((3, *votes.T.shape))
         terms[0] = np.log(votes / self.shares + _FLOOR).T
         terms[1], terms[2] = self._tilts(trend).T, np.log(self.shares)[:, None]
         rows, noises = np.arange(len(labels)), np.maximum(_NOISES, self.least_noise)[:, None]
         actual = terms[:, labels, rows]
-        best, lowest, by_row = Calibration(), np.inf, np.zeros(len(labels))
+        best, lowest, by_row = Powers(), np.inf, np.zeros(len(labels))
         powers, step = _USUAL, np.zeros(3)
         for _ in range(12):
             chances = softmax(np.tensordot(powers, terms, 1), 0)
@@ -59,7 +59,7 @@ class Calibrator:
             ) / masses.sum()
             gain = lowest - loss
             if gain >= 0:
-                best, lowest = Calibration(powers, float(noises[likeliest, 0])), loss
+                best, lowest = Powers(powers, float(noises[likeliest, 0])), loss
                 by_row = -np.log(likelihoods[likeliest])
                 weights = masses * meant[likeliest] / likelihoods[likeliest]
                 step = _newton_step(terms, actual, chances, weights, powers)
@@ -67,7 +67,7 @@ class Calibrator:
                 step = step / 3
             if abs(gain) < 1e-4 * loss:
                 break
-            powers = np.clip(best.powers + step, _LOWEST, _HIGHEST)
+            powers = np.clip(best.values + step, _LOWEST, _HIGHEST)
         return best, by_row
 
     def _tilts(self, trend: np.ndarray) -> np.ndarray:
