@@ -248,11 +248,12 @@ def test_another_encoding_can_be_given(reading):
     assert reading("a,b\nŁódź,1\n".encode("cp1250"), encoding="cp1250").table.item(0, 0) == "Łódź"
 
 
-@pytest.mark.parametrize("name", ["Zürich", "Łódź", "東京"])
-@pytest.mark.parametrize("stray", [b"\xe9", b"\x81"])
-def test_a_stray_byte_in_utf8_is_refused_by_line(reading, name, stray):
-    with pytest.raises(InputError, match=f"line 3: the byte 0x{stray.hex().upper()} is not UTF-8"):
-        reading(f"town,n\n{name},1\n".encode() + stray + b"x,2\n")
+def test_a_guess_at_a_legacy_encoding_is_told(reading):
+    mixed = "town,n\nZürich,1\n".encode() + b"\xe9x,2\n"
+    assert "not valid UTF-8, so it was read as cp1252" in reading(mixed).notes[0]
+    with pytest.raises(InputError, match="byte 0xe9 in position 17"):
+        reading(mixed, encoding="utf-8")
+    assert reading(mixed, encoding="cp1252").notes == []
 
 
 def test_windows_1252_that_holds_utf8_by_chance_is_read(reading):

@@ -45,10 +45,18 @@ def split_text(source: Source, options: ReadOptions) -> Grid:
         "line",
         first_line,
         dialect={"format": "text", "encoding": encoding, "separator": separator},
+        notes=[] if options.encoding or encoding.startswith("utf") else [_guessed(encoding)],
         continued=source.continued,
         count_cells=splitter.count_cells,
         multiline=bool(quote) and quote in text,
         regular=len(separator) == 1 and quote == options.quote_char and not splitter.widths,
+    )
+
+
+def _guessed(encoding: str) -> str:
+    return (
+        f"it is not valid UTF-8, so it was read as {encoding}. If accents look wrong, name its "
+        f"{option('encoding')}."
     )
 
 
