@@ -54,11 +54,8 @@ def explain(
     from nearwise.cli.inputs.queries import joined, read_queries
     from nearwise.diagnostics.explain.choosing import chosen_rows
     from nearwise.diagnostics.explain.explanation import Explanation
-    from nearwise.model.settings import invalid
     from nearwise.scoring.training_table import training_rows
 
-    if max_listed is not None and max_listed < 1:
-        raise invalid("max_listed", max_listed, "a whole number from 1 up")
     fits = open_here(model, machine)
     responses = fits.responses if target is None else [fits.response(target)]
     frame = None

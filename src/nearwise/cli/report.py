@@ -32,7 +32,8 @@ def report(
     check_outputs([output], [model])
     from nearwise.cli.inputs.models import open_here
     from nearwise.report import write_report
+    from nearwise.scoring.experience import Comparison
 
     with console.progress("Reporting"):
-        write_report(open_here(model, machine), output, rows)
+        write_report(open_here(model, machine), output, rows, Comparison())
     console.tell(f"Saved the report to {output}.")

@@ -18,13 +18,30 @@ def targets(frame: Frame, y: Any) -> tuple[Targets, bool]:
     """Where each response is, and whether y was one-dimensional."""
     if y is None:
         raise InputError("fit requires y to be passed, but the target y is None.")
-    if isinstance(y, str):
-        return [(frame, frame.resolve(y))], True
-    may_be_names = isinstance(y, list | tuple) and 0 < len(y) < len(frame.names)
-    if may_be_names and all(isinstance(name, str) and name in frame.names for name in y):
-        return [(frame, name) for name in dict.fromkeys(y)], False
+    if names := _names_in(frame, y):
+        return [(frame, name) for name in names], isinstance(y, str)
     side = side_frame(y, "y", frame.height)
     return [(side, name) for name in side.names], side.flat
+
+
+def as_values(X: Any, *given: Any) -> Iterator[Any]:
+    """Each argument as it is or, if it names columns of X, their values."""
+    for argument in given:
+        frame = Frame(X) if isinstance(argument, str | list | tuple) else None
+        if frame and (names := _names_in(frame, argument)):
+            columns = [frame.cells(name, np.arange(frame.height)) for name in names]
+            argument = columns[0] if len(columns) == 1 else np.column_stack(columns)
+        yield argument
+
+
+def _names_in(frame: Frame, given: Any) -> list[str]:
+    """The columns that an argument names; none if it holds values."""
+    if isinstance(given, str):
+        return [frame.resolve(given)]
+    may_be_names = isinstance(given, list | tuple) and len(given) < len(frame.names)
+    if may_be_names and all(isinstance(name, str) and name in frame.names for name in given):
+        return list(dict.fromkeys(given))
+    return []
 
 
 def true_outcomes(fits: FitSet, frame: Frame, y: Any) -> Targets:

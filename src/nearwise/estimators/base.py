@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 
-from nearwise.errors import InputError, unknown_name
-from nearwise.estimators import arguments, distributed
+from nearwise.errors import InputError
+from nearwise.estimators import arguments, on_dask, switching
 from nearwise.fitting.layout import Layout
 from nearwise.fitting.responses import Decision
 from nearwise.fitting.table import fit_table
@@ -25,6 +25,8 @@ from nearwise.scoring.metrics import measure
 from nearwise.scoring.new_rows import NewRows
 from nearwise.scoring.scores import score_table
 from nearwise.space.frame import Frame, result_table
+
+_COMPUTED_ON_USE = ("scores_", "training_predictions_", "feature_importances_")
 
 
 @dataclass(repr=False, eq=False)
@@ -55,6 +57,15 @@ class NeighborModel(BaseEstimator):
     n_jobs: int | None = None
     device: str = "cpu"
 
+    def __new__(cls, *_: Any, **settings: Any) -> Self:
+        switching.refuse_absent(settings)
+        return super().__new__(cls)
+
+    def set_params(self, **settings: Any) -> Self:
+        """Change settings, as scikit-learn's searches do. They take effect at the next `fit`."""
+        switching.refuse_absent(settings)
+        return super().set_params(**settings)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Learn from a table.
 
@@ -75,7 +86,7 @@ class NeighborModel(BaseEstimator):
         layout = Layout(self.features, None, self.categorical, self.feature_weights, roles)
         decision = Decision(**{f.name: getattr(self, f.name, None) for f in fields(Decision)})
         if is_dask_dataframe(X):
-            fitted = distributed.fit(X, y, self._settings(), layout, self.validation, decision)
+            fitted = on_dask.fit(X, y, self._settings(), layout, self.validation, decision)
             return self._adopt(fitted.fits, "pandas", fitted)
         frame = Frame(X)
         targets, flat = arguments.targets(frame, y)
@@ -95,7 +106,9 @@ class NeighborModel(BaseEstimator):
         """
         fits = self._predictor
         if is_dask_dataframe(X):
-            return distributed.predict(self._partitioned or fits, X)
+            from nearwise.cluster import lazy
+
+            return lazy.predict(self._partitioned or fits, X)
         queries = self._queries(X)
         return self._side_by_side([fits.predict(r, queries) for r in fits.responses])
 
@@ -123,7 +136,7 @@ class NeighborModel(BaseEstimator):
         distances : (rows, k) float, if `return_distance`
         rows : (rows, k) int, positions in the training table
         """
-        queries = None if X is None else self._queries(X)
+        queries = None if X is None else self._fits.search_queries(Frame(X))
         distances, rows = nearest_rows(self._fits, self._response(target), queries, n_neighbors)
         return (distances, rows) if return_distance else rows
 
@@ -134,26 +147,21 @@ class NeighborModel(BaseEstimator):
         training rows that took no part in choosing k or learning the distance. With X and y (or
         an X that holds the target), they come from those rows.
         """
-        fits = self._predictor
-        if X is None and (y is not None or sample_weight is not None):
-            raise InputError("y and sample_weight describe the rows of X. Pass X as well.")
-        if X is None and self._partitioned:
-            results = [self._partitioned.held_out]
-        elif X is None:
-            results = [evaluation.honest(fits, response) for response in fits.responses]
-        else:
-            results = self._on_new_rows(Frame(X), y, sample_weight)
+        predicted = self._predicted(X, y, sample_weight)
         scores = {
-            f.cases.response.name: measure(r, f) for r, f in zip(results, fits.overall, strict=True)
+            name: measure(rows, fit)
+            for (name, rows), fit in zip(predicted.items(), self._predictor.overall, strict=True)
         }
         return scores if len(scores) > 1 else scores.popitem()[1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, which `nearwise.load` opens. It holds the training rows."""
         if self.__sklearn_is_fitted__() and self._partitioned:
-            distributed.save(self._partitioned, path)
-            return
-        file.save(self._fits, path)
+            from nearwise.cluster import folder
+
+            folder.save(self._partitioned, path)
+        else:
+            file.save(self._fits, path)
 
     @property
     def n_neighbors_(self) -> Any:
@@ -171,9 +179,8 @@ class NeighborModel(BaseEstimator):
     def training_predictions_(self) -> np.ndarray:
         """Each training row predicted from the other rows."""
         fits = self._fits
-        columns = [r.decide(evaluation.training_estimates(fits, r)) for r in fits.responses]
         return self._side_by_side(
-            [r.restore(c) for r, c in zip(fits.responses, columns, strict=True)]
+            [r.restore(r.decide(evaluation.training_estimates(fits, r))) for r in fits.responses]
         )
 
     @property
@@ -190,7 +197,7 @@ class NeighborModel(BaseEstimator):
     def _fits(self) -> FitSet:
         """The fits, with all the training rows."""
         if self.__sklearn_is_fitted__() and self._partitioned:
-            raise distributed.needs_all_rows()
+            raise on_dask.needs_all_rows()
         return self._predictor
 
     @property
@@ -199,6 +206,11 @@ class NeighborModel(BaseEstimator):
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fitted
+
+    def __dir__(self) -> list[str]:
+        """scikit-learn's diagram reads every attribute that is listed, so the costly are not."""
+        names = (name for name in object.__dir__(self) if name not in _COMPUTED_ON_USE)
+        return [name for name in names if hasattr(self, name)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
@@ -214,27 +226,36 @@ class NeighborModel(BaseEstimator):
         return self
 
     def _settings(self) -> Settings:
-        given = self.get_params(deep=False)
+        given = switching.respelled(self.get_params(deep=False))
         if not is_whole(self.random_state):
             given["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
         return settings_from({**given, "task": self._task, "automatic": self._automatic})
 
-    def _on_new_rows(self, frame: Frame, y: Any, sample_weight: Any) -> list[evaluation.Predicted]:
+    def _predicted(self, X: Any, y: Any, sample_weight: Any) -> dict[str, evaluation.Predicted]:
+        """By response, predictions beside the truth: of X, or else of held-out training rows."""
         fits = self._predictor
-        new_rows = NewRows(fits)
-        targets = arguments.true_outcomes(fits, frame, y)
-        results = new_rows.predict(frame, targets, arguments.weights(fits, frame, sample_weight))
-        new_rows.finish()
-        return results
+        if X is not None:
+            frame, new_rows = Frame(X), NewRows(fits)
+            targets = arguments.true_outcomes(fits, frame, y)
+            parts = new_rows.predict(frame, targets, arguments.weights(fits, frame, sample_weight))
+            new_rows.finish()
+        elif y is not None or sample_weight is not None:
+            raise InputError("y and sample_weight describe the rows of X. Pass X as well.")
+        elif self._partitioned:
+            parts = [self._partitioned.held_out]
+        else:
+            parts = [evaluation.honest(fits, response) for response in fits.responses]
+        return {r.name: part for r, part in zip(fits.responses, parts, strict=True)}
 
     def _queries(self, X: Any) -> Queries:
         return self._predictor.queries(Frame(X))
 
     def _response(self, target: str | None) -> Response:
-        responses = {response.name: response for response in self._fits.responses}
-        if target is not None and target not in responses:
-            raise unknown_name("target", target, responses)
-        return responses[target] if target is not None else self._fits.responses[0]
+        return self._fits.response(target)
+
+    def _each(self, results: list[Any]) -> Any:
+        """The only response's result, or a list of them."""
+        return results if len(results) > 1 else results[0]
 
     def _side_by_side(self, columns: list[np.ndarray]) -> np.ndarray:
         if self._predictor.flat:

@@ -20,9 +20,14 @@ def comparison_of(
     `current` and each segment is a column's name or its values. A segment is paired with what to
     call it if it has no name, and may be a table of several.
     """
+    if isinstance(X, str):
+        raise InputError(
+            f"X must be a table, but it is {X!r}. Name a column as in "
+            f"actual_over_expected(X, by={X!r}) or compare({X!r}, X)."
+        )
     frame = None if X is None else Frame(X)
     rows = frame.height if frame else len(fits.table)
-    columns = []
+    columns: list[Column] = []
     for what, given in segments:
         if not isinstance(given, str):
             side = side_frame(given, what, rows)

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from nearwise.estimators import distributed
 from nearwise.estimators.automatic import AutoKNNClassifier, AutoKNNRegressor
 from nearwise.estimators.textbook import KNNClassifier, KNNRegressor
 from nearwise.model import file
@@ -31,8 +30,13 @@ def load(path: str | os.PathLike[str], n_jobs: int | None = None, device: str = 
     -------
     The fitted estimator, of the class that was saved. Its result tables are polars frames.
     """
-    partitioned = distributed.load(path, n_jobs, device) if Path(path).is_dir() else None
-    fits = partitioned.fits if partitioned else file.load(path, n_jobs, device)
+    if Path(path).is_dir():
+        from nearwise.cluster import folder
+
+        partitioned = folder.load(path, n_jobs, device)
+        fits = partitioned.fits
+    else:
+        partitioned, fits = None, file.load(path, n_jobs, device)
     kind = (fits.settings.task, fits.settings.automatic)
     estimator = next(c for c in _CLASSES if (c._task, c._automatic) == kind)
     given = _parameters(fits)

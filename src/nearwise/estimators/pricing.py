@@ -2,11 +2,10 @@
 
 from typing import Any
 
+from nearwise.errors import InputError
 from nearwise.estimators.base import NeighborModel
 from nearwise.estimators.comparing import comparison_of
-from nearwise.scoring import evaluation
 from nearwise.scoring.experience import Comparison, Experience
-from nearwise.space.frame import Frame
 
 
 class Pricing(NeighborModel):
@@ -39,8 +38,10 @@ class Pricing(NeighborModel):
         [0.33, 1.1]
         """
         comparison = comparison_of(self._fits, X, None, [] if by is None else [("by", by)])
+        if len(comparison.segments) > 1:
+            raise InputError("by must be one column. Ask for a table by each in turn.")
         experience = self._experience(X, y, sample_weight, target, comparison)
-        return self._table(next(iter(experience.segments().values()), None) or experience.lift())
+        return self._table(experience.lift() if by is None else experience.segments().popitem()[1])
 
     def compare(
         self,
@@ -56,7 +57,7 @@ class Pricing(NeighborModel):
         Parameters
         ----------
         current : column name or (rows,)
-            The other model's predictions, on the scale of the response.
+            The other model's predictions of the response or, with an exposure, of its rate.
         X, y, sample_weight, target : optional
             As for `actual_over_expected`.
 
@@ -75,9 +76,5 @@ class Pricing(NeighborModel):
         self, X: Any, y: Any, sample_weight: Any, target: str | None, comparison: Comparison
     ) -> Experience:
         fits, response = self._fits, self._response(target)
-        if X is None:
-            predicted = evaluation.honest(fits, response)
-        else:
-            names = [each.name for each in fits.responses]
-            predicted = self._on_new_rows(Frame(X), y, sample_weight)[names.index(response.name)]
+        predicted = self._predicted(X, y, sample_weight)[response.name]
         return Experience(fits.overall_fit(response)).add(predicted, comparison)

@@ -3,8 +3,6 @@
 import os
 from typing import Any
 
-from sklearn.base import BaseEstimator
-
 from nearwise.errors import InputError
 from nearwise.estimators.base import NeighborModel
 from nearwise.estimators.comparing import comparison_of
@@ -62,9 +60,3 @@ class Reporting(NeighborModel):
 
     def _repr_html_(self) -> str | None:
         return self._repr_mimebundle_().get("text/html")
-
-    def _get_fitted_attr_html(self, doc_link: str = "") -> Any:
-        """A diagram, a pipeline's too, reads every attribute, and ours are computed on demand."""
-        cheap = BaseEstimator()
-        vars(cheap).update(n_neighbors_=self.n_neighbors_, n_features_in_=self.n_features_in_)
-        return cheap._get_fitted_attr_html()

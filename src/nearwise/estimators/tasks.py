@@ -8,16 +8,15 @@ from narwhals.dependencies import is_dask_dataframe
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from nearwise.estimators import distributed
-from nearwise.estimators.auditing import Auditing
-from nearwise.estimators.explaining import Explaining
+from nearwise.estimators import arguments
+from nearwise.estimators.diagnosing import Diagnosing
 from nearwise.estimators.pricing import Pricing
 from nearwise.estimators.reporting import Reporting
 from nearwise.estimators.uncertainty import Intervals, Sets
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class Regressor(RegressorMixin, Pricing, Intervals, Explaining, Auditing, Reporting):
+class Regressor(RegressorMixin, Pricing, Intervals, Diagnosing, Reporting):
     _task = "regression"
 
     summary: str = "mean"
@@ -28,9 +27,13 @@ class Regressor(RegressorMixin, Pricing, Intervals, Explaining, Auditing, Report
     credibility: float | str = "auto"
     cap: float | None = None
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of `predict(X)`. As in `fit`, y and the weights may be names of columns of X."""
+        return super().score(X, *arguments.as_values(X, y, sample_weight))
+
 
 @dataclass(repr=False, eq=False, kw_only=True)
-class Classifier(ClassifierMixin, Sets, Explaining, Auditing, Reporting):
+class Classifier(ClassifierMixin, Sets, Diagnosing, Reporting):
     _task = "classification"
 
     loss: str = "error"
@@ -44,9 +47,15 @@ class Classifier(ClassifierMixin, Sets, Explaining, Auditing, Reporting):
         """(rows, classes) probabilities, ordered as `classes_`; a list for several responses."""
         fits = self._predictor
         if is_dask_dataframe(X):
-            return self._each(distributed.predict_proba(self._partitioned or fits, X))
+            from nearwise.cluster import lazy
+
+            return self._each(lazy.predict_proba(self._partitioned or fits, X))
         queries = self._queries(X)
         return self._each([fits.estimate(r, queries) for r in fits.responses])
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy of `predict(X)`. As in `fit`, y and the weights may be names of columns of X."""
+        return super().score(X, *arguments.as_values(X, y, sample_weight))
 
     @property
     def classes_(self) -> Any:
@@ -57,6 +66,3 @@ class Classifier(ClassifierMixin, Sets, Explaining, Auditing, Reporting):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
-
-    def _each(self, results: list[np.ndarray]) -> Any:
-        return results if len(results) > 1 else results[0]

@@ -121,8 +121,7 @@ class Sets(NeighborModel):
         >>> KNNClassifier(50).fit(X, y).predict_set([[-3], [0], [3]], level=0.97).tolist()
         [[True, False], [True, True], [False, True]]
         """
-        results = _read(self, X, uncertainty.sets(self._fits, level), "set")
-        return results if len(results) > 1 else results[0]
+        return self._each(_read(self, X, uncertainty.sets(self._fits, level), "set"))
 
 
 def _read(model: NeighborModel, X: Any, maker: Maker, name: str) -> list[np.ndarray]:

@@ -53,6 +53,8 @@ class Explanation:
         `own` gives the training row that each query is, to leave out. `most` bounds the neighbours
         listed. `frame`, which the queries were read from, supplies labels that training lacked.
         """
+        if most is not None and not (is_whole(most) and most >= 1):
+            raise invalid("max_listed", most, "a whole number from 1 up")
         rows = np.arange(len(queries.values)) if rows is None else rows
         self._fits, self._response, self._queries = fits, response, queries.take(rows)
         self._own, self._numbers = None if own is None else own[rows], rows + first

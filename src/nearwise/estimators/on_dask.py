@@ -1,12 +1,10 @@
-"""The estimators' way to Dask. Nothing here imports it until a Dask object is met."""
+"""Fitting on a Dask dataframe. Dask is imported only once one is met."""
 
 from typing import TYPE_CHECKING, Any
 
 from nearwise.errors import InputError, notify
-from nearwise.files import PathLike
 from nearwise.fitting.layout import Layout, names_in
 from nearwise.fitting.responses import Decision
-from nearwise.model.fitset import FitSet
 from nearwise.model.settings import Settings
 from nearwise.space.frame import Frame
 
@@ -42,30 +40,6 @@ def fit(
     model = fit_partitions(source, source.frame.resolve(y), settings, layout, decision)
     model.fits.inputs, model.fits.named = tuple(columns.names), columns.named
     return model
-
-
-def predict(model: "FitSet | Partitioned", X: Any) -> Any:
-    from nearwise.cluster import lazy
-
-    return lazy.predict(model, X)
-
-
-def predict_proba(model: "FitSet | Partitioned", X: Any) -> list[Any]:
-    from nearwise.cluster import lazy
-
-    return lazy.predict_proba(model, X)
-
-
-def save(model: "Partitioned", path: PathLike) -> None:
-    from nearwise.cluster import folder
-
-    folder.save(model, path)
-
-
-def load(path: PathLike, n_jobs: int | None, device: str) -> "Partitioned":
-    from nearwise.cluster import folder
-
-    return folder.load(path, n_jobs, device)
 
 
 class PartitionedError(InputError, AttributeError):

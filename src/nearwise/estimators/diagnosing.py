@@ -1,22 +1,22 @@
-"""The estimators' methods for explaining."""
+"""The estimators' methods that explain predictions and examine the training table."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nearwise.errors import InputError, notify
+from nearwise.errors import notify
 from nearwise.estimators.base import NeighborModel
-from nearwise.model.settings import invalid, is_whole
 from nearwise.scoring.training_table import training_rows
 from nearwise.space.frame import Frame
 
 if TYPE_CHECKING:
+    from nearwise.diagnostics.audit.result import Audit
     from nearwise.diagnostics.explain.explanation import Explanation
     from nearwise.diagnostics.judging import Labelled
 
 
-class Explaining(NeighborModel):
+class Diagnosing(NeighborModel):
     def explain(
         self,
         X: Any = None,
@@ -57,8 +57,6 @@ class Explaining(NeighborModel):
         from nearwise.diagnostics.explain.explanation import Explanation
 
         fits, response = self._fits, self._response(target)
-        if max_listed is not None and not (is_whole(max_listed) and max_listed >= 1):
-            raise invalid("max_listed", max_listed, "a whole number from 1 up")
         frame = None if X is None else Frame(X)
         queries = fits.training_queries() if frame is None else fits.queries(frame)
         if frame and training_rows(fits, frame) is not None:
@@ -76,6 +74,36 @@ class Explaining(NeighborModel):
             frame=frame,
             library=frame.library if frame and frame.named else self._library,
         )
+
+    def audit(self, *, target: str | None = None) -> "Audit":
+        """Look through the training table for doubtful outcomes and predictor outliers.
+
+        It changes neither the table nor the model. docs/audit.md explains the scores and flags.
+
+        Parameters
+        ----------
+        target : str, optional
+            With several responses, which to audit. By default the first.
+
+        Returns
+        -------
+        Audit
+            It prints as sentences, and has the tables `rows` (a line per input row, with
+            `outcome_score`, `isolation_score`, `influence`, `flag` and `reason`), `columns`,
+            `duplicates` and `review`.
+
+        Examples
+        --------
+        >>> from nearwise import KNNRegressor
+        >>> X, y = [[x] for x in range(40)], [10 + x % 3 for x in range(40)]
+        >>> y[7] = 200
+        >>> review = KNNRegressor().fit(X, y).audit().review
+        >>> review.select("row", "problem").rows()
+        [(7, 'extreme response')]
+        """
+        from nearwise.diagnostics.audit.result import Audit
+
+        return Audit(self._fits, self._response(target), self._library)
 
     def data_value(
         self,
@@ -197,10 +225,7 @@ class Explaining(NeighborModel):
     def _labelled(self, X: Any, y: Any, weights: Any, target: str | None) -> "Labelled | None":
         from nearwise.diagnostics.judging import Labelled
 
-        if X is None:
-            if y is not None or weights is not None:
-                raise InputError("y and sample_weight describe the rows of X. Pass X as well.")
+        if X is None and y is None and weights is None:
             return None
-        names = [response.name for response in self._fits.responses]
-        usable = self._on_new_rows(Frame(X), y, weights)[names.index(self._response(target).name)]
+        usable = self._predicted(X, y, weights)[self._response(target).name]
         return Labelled(self._queries(X).take(usable.rows), usable.actual, usable.weights)

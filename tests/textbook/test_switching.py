@@ -1,0 +1,73 @@
+"""What someone who swaps scikit-learn's KNN for ours will try."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+
+import nearwise as nw
+
+random = np.random.default_rng(0)
+X, QUERIES = random.normal(size=(2, 80, 3))
+Y = X[:, 0] + random.normal(size=80)
+
+
+@pytest.mark.parametrize("name", ["algorithm", "leaf_size", "metric_params"])
+def test_a_setting_that_only_scikit_learn_has_is_refused_with_advice(name):
+    advice = f"no setting '{name}'.*Remove it"
+    with pytest.raises(nw.InputError, match=advice):
+        nw.AutoKNNClassifier(**{name: None})
+    search = GridSearchCV(make_pipeline(nw.KNNRegressor()), {f"knnregressor__{name}": [None]})
+    with pytest.raises(nw.InputError, match=advice):
+        search.fit(X, Y)
+    assert "n_neighbors" in inspect.signature(nw.KNNRegressor).parameters
+
+
+@pytest.mark.parametrize(
+    "settings", [{"metric": "l1"}, {"metric": "cityblock"}, {"metric": "l2"}, {"weights": None}]
+)
+def test_scikit_learns_synonyms_mean_the_same(settings):
+    ours, theirs = nw.KNNRegressor(5, scale="none", **settings), KNeighborsRegressor(5, **settings)
+    assert_allclose(ours.fit(X, Y).predict(QUERIES), theirs.fit(X, Y).predict(QUERIES))
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_score_takes_column_names_as_fit_does(library):
+    weights, labels = random.uniform(size=80), np.where(Y > 0, "up", "down")
+    table = library.DataFrame({"a": X[:, 0], "y": Y, "z": X[:, 1], "label": labels, "w": weights})
+    for estimator, name, values in [
+        (nw.KNNRegressor, "y", Y),
+        (nw.KNNRegressor, ["y", "z"], np.column_stack([Y, X[:, 1]])),
+        (nw.KNNClassifier, "label", labels),
+    ]:
+        model = estimator(5, features=["a"]).fit(table, name)
+        assert model.score(table, name, "w") == model.score(table, values, weights) < 1
+
+
+def test_neighbours_need_no_exposure():
+    table = pl.DataFrame({"a": X[:, 0], "years": 0.5, "claims": np.abs(Y).round()})
+    model = nw.KNNRegressor(3, exposure="years").fit(table, "claims")
+    assert_array_equal(model.kneighbors(table.select("a")), model.kneighbors(table))
+    with pytest.raises(nw.InputError, match="a column of ones"):
+        model.predict(table.select("a"))
+    with pytest.raises(nw.InputError, match="by='a'"):
+        model.actual_over_expected("a")
+    with pytest.raises(nw.InputError, match="Pass X as well"):
+        model.actual_over_expected(y=Y)
+
+
+def test_listing_or_drawing_a_model_computes_nothing():
+    pipeline = make_pipeline(nw.AutoKNNRegressor()).fit(X, Y)
+    memo = pipeline[0]._fits.fits[0].memo
+    before = set(memo)
+    assert "n_neighbors_" in dir(pipeline[0])
+    assert "n_neighbors_" in pipeline._repr_html_()
+    assert set(memo) == before
+    assert len(pipeline[0].training_predictions_) == 80
+    assert set(memo) > before
