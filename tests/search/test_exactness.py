@@ -66,7 +66,8 @@ def cases(draw, kind):
     metric = draw(st.sampled_from(["euclidean", *POWERS]))
     method = draw(st.sampled_from(["tree", "scan", "auto"]))
     k = min(draw(st.sampled_from([10, 1, 2, 17, 70, 300])), rows - 1)
-    index = NeighborIndex(X, metric, method=method, n_jobs=1)
+    copy = draw(st.booleans())
+    index = NeighborIndex(X if copy else X.copy(), metric, method=method, n_jobs=1, copy=copy)
     return random, index, X, Q if draw(st.booleans()) or X.size > 50_000 else None, k
 
 
@@ -115,3 +116,14 @@ def test_answers_do_not_depend_on_what_fresh_memory_holds(
     NeighborIndex(X, metric, method=method).query(X[:1], 1)  # Numba compiles only the real one.
     monkeypatch.setattr(np, "empty", poisoned)
     reference.check_query(NeighborIndex(X, metric, method=method), X, X[-70:], 5, POWERS[metric])
+
+
+@pytest.mark.parametrize("gap", [0, 1e9])
+def test_an_index_may_take_over_its_matrix_even_if_it_is_laid_out_twice(reference, gap):
+    random = np.random.default_rng(0)
+    X = low_rank(random, (9000, 16)) + gap * low_rank(random, (4, 16))[np.arange(9000) % 4]
+    X[::50] = X[1::50]
+    given = X.copy()
+    index = NeighborIndex(given, n_jobs=1, copy=False)
+    assert np.shares_memory(index.points, given)
+    reference.check_query(index, X, X[:40] + 0.1, 5, 2)

@@ -41,13 +41,13 @@ class Model:
 
     def __init__(self, cases: Cases, recipe: Recipe, settings: Settings) -> None:
         self.cases, self.recipe, self.settings = cases, recipe, settings
-        matrix = recipe.space.encode(cases.table.values)
         self.index = NeighborIndex(
-            matrix,
+            recipe.space.encode(cases.table.values),
             metric=settings.metric,
             p=float(settings.p),
             n_jobs=settings.n_jobs,
             device=settings.device,
+            copy=False,
         )
         values, masses = cases.votes(settings)
         n_classes = len(cases.response.classes)
@@ -57,7 +57,7 @@ class Model:
         )
         points = self.index.points
         if settings.metric in ("cosine", "mahalanobis"):  # whose index holds transformed points
-            points = matrix[outcomes.rows[outcomes.first[:-1]]]
+            points = recipe.space.encode(cases.table.values[outcomes.rows[outcomes.first[:-1]]])
         self.electorate = Electorate(
             outcomes=outcomes,
             prior=overall_estimate(cases, settings),

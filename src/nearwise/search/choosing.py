@@ -41,6 +41,7 @@ def choose_layout(source: Source, method: str, threads: int) -> Layout:
     if quantized and not _too_coarse(layout := made_finer(layout, np.float32, threads)):
         return layout
     if guide.axes is not None:
+        source.restore(layout)
         del layout  # Its memory is needed for the next.
         layout = lay_out(source, _choose_guide(source, method, False)[0], np.float32, threads)
     return made_finer(layout, np.float64, threads)

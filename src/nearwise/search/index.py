@@ -22,8 +22,7 @@ from nearwise.threads import thread_count
 class NeighborIndex:
     """Exact nearest neighbours among the rows of a matrix.
 
-    The index keeps its own copy of the rows. It can be pickled, shared between threads and
-    used after a fork.
+    The index can be pickled, shared between threads and used after a fork.
 
     Parameters
     ----------
@@ -41,6 +40,8 @@ class NeighborIndex:
     device : str, default "cpu"
         Or "cuda" or "cuda:N", for the same answers from a GPU. It needs the extra `gpu`, and serves
         the euclidean, cosine and mahalanobis metrics.
+    copy : bool, default True
+        With False the index may reorder X and keep it, to save memory. X must not be used again.
 
     Examples
     --------
@@ -58,6 +59,7 @@ class NeighborIndex:
         n_jobs: int | None = None,
         method: str = "auto",
         device: str = "cpu",
+        copy: bool = True,
     ) -> None:
         power, threads = power_of(metric, p), thread_count(n_jobs)
         if method not in METHODS:
@@ -73,10 +75,9 @@ class NeighborIndex:
         if metric in ("cosine", "mahalanobis"):
             require_finite(X, "X")
             self._transform = unit_rows if metric == "cosine" else Whitening.of(X)
-            X = self._transform(X)
-        self._layout = choose_layout(
-            examine(X, power, metric == "cosine", threads), method, threads
-        )
+            X, copy = self._transform(X), False
+        source = examine(X, power, metric == "cosine", threads, not copy and X.flags.owndata)
+        self._layout = choose_layout(source, method, threads)
         self._search = Search if device == "cpu" else search_on(device, self._layout)
 
     @property

@@ -10,7 +10,7 @@ from nearwise.search.checks import require_finite
 from nearwise.search.duplicates import Members, find_originals, hash_rows, list_members
 from nearwise.search.exclusions import KeyMemo
 from nearwise.search.frame import SMALLEST, Frame, Guide, scale_for, write_guide
-from nearwise.search.leaves import Leaves, gather_rows, store_leaves
+from nearwise.search.leaves import Leaves, gather_rows, reorder_rows, store_leaves
 from nearwise.search.metrics import filter_norm
 from nearwise.search.parameters import PARAMETERS
 from nearwise.search.simd.vectors import PAD, padded
@@ -31,11 +31,22 @@ class Source:
     originals: np.ndarray  # (n,) int32: the first row that equals each; empty if all differ
     power: float
     cosine: bool
+    in_place: bool  # whether X is to be reordered, and serve as the layout's points
 
     def of_distinct(self, X: np.ndarray) -> "Source":
         """The source for some of the distinct rows."""
         rows = np.arange(len(X), dtype=np.int32)
-        return replace(self, X=X, distinct=rows, originals=rows[:0])
+        return replace(self, X=X, distinct=rows, originals=rows[:0], in_place=False)
+
+    def order(self, firsts: np.ndarray) -> np.ndarray:
+        """(n,) int32: the distinct rows in the given order, and then the copies."""
+        copies = np.flatnonzero(self.originals != np.arange(len(self.originals)))
+        return np.concatenate([firsts, copies], dtype=np.int32)
+
+    def restore(self, layout: "Layout") -> None:
+        """Undo what laying out did to X, which ends the use of that layout."""
+        if self.in_place:
+            reorder_rows(self.X, np.argsort(self.order(layout.members.firsts)).astype(np.int32))
 
 
 @dataclass(frozen=True)
@@ -50,8 +61,8 @@ class Layout:
     keys: KeyMemo = field(default_factory=KeyMemo)
 
 
-def examine(X: np.ndarray, power: float, cosine: bool, threads: int) -> Source:
-    """Check that X is finite, and find its frame and its distinct rows."""
+def examine(X: np.ndarray, power: float, cosine: bool, threads: int, owned: bool = False) -> Source:
+    """Check that X is finite, and find its frame and distinct rows. If `owned`, it may change."""
     sample = np.sort(X[:: -(-len(X) // 63)], axis=0)
     center = sample[len(sample) // 2].copy()
     hashes = np.empty(len(X), np.int32)
@@ -68,7 +79,9 @@ def examine(X: np.ndarray, power: float, cosine: bool, threads: int) -> Source:
     quarter = len(sample) // 4
     typical = float((sample[-1 - quarter] / 2 - sample[quarter] / 2).max())
     frame = Frame(center, scale_for(largest, typical))
-    return Source(X, frame, *find_originals(X, hashes), power, cosine)
+    distinct, originals = find_originals(X, hashes)
+    in_place = owned and len(distinct) >= 0.9 * len(X)  # Copies would be kept too, unused.
+    return Source(X, frame, distinct, originals, power, cosine, in_place)
 
 
 def lay_out(source: Source, guide: Guide, precision: type, threads: int) -> Layout:
@@ -80,9 +93,13 @@ def lay_out(source: Source, guide: Guide, precision: type, threads: int) -> Layo
         tree, firsts = _sort_into_tree(source, guide, threads)
     else:
         tree, firsts = flat_tree(len(source.distinct)), source.distinct
-    points = np.empty((len(firsts), source.X.shape[1]))
+    if source.in_place:
+        reorder_rows(source.X, source.order(firsts))
+        points, pending = source.X[: len(firsts)], None
+    else:
+        points, pending = np.empty((len(firsts), source.X.shape[1])), (source.X, firsts)
     frame, norm = source.frame, filter_norm(source.power, points.shape[1])[0]
-    leaves = store_leaves(points, tree.nodes, frame, norm, precision, threads, (source.X, firsts))
+    leaves = store_leaves(points, tree.nodes, frame, norm, precision, threads, pending)
     members = list_members(firsts, source.originals)
     return Layout(points, members, frame, guide, tree, leaves, _parameters(source, guide, leaves))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearwise.search.frame import Frame, coordinate, quantize
 from nearwise.search.simd.emitter import entry
-from nearwise.search.simd.vectors import at, padded, prefetch
+from nearwise.search.simd.vectors import at, copy_words, padded, prefetch
 from nearwise.search.tiles import MAGNITUDES
 from nearwise.search.tree import lanes_of
 from nearwise.threads import map_in_threads
@@ -93,6 +93,29 @@ def gather_rows(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
         source, target = at(X, rows[index] * width), at(out, index * width)
         for column in range(width):
             target[column] = source[column]
+
+
+def reorder_rows(X: np.ndarray, rows: np.ndarray) -> None:
+    """``X[:] = X[rows]`` without a second matrix. `rows` is an int32 permutation, and is spoilt."""
+    _follow_cycles(X, rows, np.empty(X.shape[1]))
+
+
+@entry
+def _follow_cycles(X: np.ndarray, rows: np.ndarray, spare: np.ndarray) -> None:
+    width = X.shape[1]
+    for first in range(len(rows)):
+        if rows[first] == first:
+            continue
+        copy_words(spare, at(X, first * width), 2 * width)
+        place = first
+        while rows[place] != first:
+            source = np.int64(rows[place])
+            prefetch(at(X, rows[source] * width))
+            copy_words(at(X, place * width), at(X, source * width), 2 * width)
+            rows[place] = place
+            place = source
+        copy_words(at(X, place * width), spare, 2 * width)
+        rows[place] = place
 
 
 @entry
