@@ -13,14 +13,14 @@ from nearwise.errors import InputError
 from nearwise.model.calibration import NEAR_SPREAD, READINGS, SKEW, SPREAD, Widths
 from nearwise.model.fitset import Queries
 from nearwise.model.readout import Readout, read_model
-from nearwise.uncertainty import evidence
+from nearwise.uncertainty import held_out
 from nearwise.uncertainty.distributions import (
     BEYOND,
     bound_below,
     distribution,
     quantile,
 )
-from nearwise.uncertainty.readings import AMOUNT_DETAIL, amount_readings
+from nearwise.uncertainty.spreads import AMOUNT_DETAIL, amount_readings
 from nearwise.uncertainty.widths import widths_at
 
 
@@ -86,7 +86,7 @@ def test_a_saved_model_gives_the_same_ranges(of_classes, calibrated, fan, tmp_pa
     model.fit(table, y > 1 if of_classes else y)
     if calibrated:
         uncertainty.calibrate(model._fits)
-        monkeypatch.delattr(evidence, "trials")  # so that calibrating again would fail
+        monkeypatch.delattr(held_out, "trials")  # so that calibrating again would fail
     model.save(tmp_path / "model.nearwise")
     method = "predict_set" if of_classes else "predict_interval"
     first, second = (

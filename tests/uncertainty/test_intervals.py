@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from msgspec.structs import replace
 
 import nearwise as nw
 from nearwise.errors import InputError, Notice
@@ -77,12 +78,26 @@ def test_the_neighbours_of_a_lone_claim_still_have_zero_in_their_intervals(rando
     assert model.predict(X[:1]) == 50 and model.predict_interval(X[:1])[0, 0] == 0
 
 
-def test_a_bound_never_misses_a_whole_number_by_a_hair(random):
+def test_a_bound_never_misses_a_step_by_a_hair(random):
     X = random.uniform(size=(2000, 1))
-    y = np.rint(random.normal(5 * X[:, 0], 0.6))
-    low, high = nw.KNNRegressor(20).fit(X, y).predict_interval(X).T
+    y = np.rint(random.normal(5 * X[:, 0], 0.6)) / 2
+    low, high = 2 * nw.KNNRegressor(20).fit(X, y).predict_interval(X).T
     shortfalls = np.r_[low % 1, -high % 1]
     assert (shortfalls == 0).any() and shortfalls[shortfalls > 0].min() >= 0.05
+
+
+def test_counts_get_whole_bounds_that_hold_the_same_outcomes(random):
+    X = random.uniform(size=(4000, 1))
+    y = random.poisson(0.1 + 12 * X[:, 0] ** 2)
+    model = nw.KNNRegressor(40).fit(X, y)
+    bounds, quantiles = model.predict_interval(X), model.predict_quantile(X, np.arange(1, 20) / 20)
+    fit = model._fits.fits[0]
+    fit.calibration = replace(fit.calibration, whole=False)
+    unrounded = model.predict_interval(X)
+    assert (unrounded % 1).any()
+    np.testing.assert_array_equal(bounds[:, 0], np.ceil(unrounded[:, 0]))
+    np.testing.assert_array_equal(bounds[:, 1], np.floor(unrounded[:, 1]))
+    assert not (quantiles % 1).any() and (np.diff(quantiles) >= 0).all()
 
 
 def test_bounds_stop_at_a_ceiling_that_outcomes_heap_on(random):

@@ -7,7 +7,7 @@ import numpy as np
 from nearwise import uncertainty
 from nearwise.estimators.base import NeighborModel
 from nearwise.model.readout import read_fits
-from nearwise.uncertainty.readouts import Maker
+from nearwise.uncertainty.predicting import Maker
 
 
 class Intervals(NeighborModel):

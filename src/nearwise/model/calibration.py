@@ -59,6 +59,7 @@ class AmountCalibration(Struct, frozen=True, tag="amounts"):
     floor: float | None  # no outcome lies below this
     ceiling: float | None
     steps: np.ndarray  # every value that the response takes, if they are few
+    whole: bool = False  # whether every outcome is a whole number
 
     def check(self) -> None:
         require_array(self.edges, "f8", len(self.bands) - 1)

@@ -1,16 +1,17 @@
 """Intervals, quantiles, class sets and the chance of missing a limit, all conformal.
 
-`readings` describes each query's neighbourhood: how much its outcomes disagree, and how far away
-they are. `evidence` collects those readings, with the true outcomes, for rows that took no part in
-learning. `calibrating` turns the evidence into a `model.calibration` record: `widths` learns how
-large an error to expect, and `distributions` keeps how the actual errors compared with that.
-`answers` applies the record to new readings, `readouts` does so during a search, and `coverage`
-tests the whole on rows that the record never saw.
+`spreads` takes an amount's *readings*: how much its neighbours' outcomes disagree, and how far away
+they are. `class_sets` scores classes instead. `held_out` collects either, with the true outcomes,
+for rows that took no part in learning. `calibrating` turns those rows into a `model.calibration`
+record: `widths` learns how large an error to expect, and `distributions` keeps how the actual
+errors compared with that. `bounds` applies the record to new readings, `predicting` does so during
+a search, and `coverage` tests the whole on rows that the record never saw.
 """
 
 from nearwise.uncertainty.calibrating import calibrate
 from nearwise.uncertainty.coverage import Coverage, held_out_coverage
-from nearwise.uncertainty.readouts import (
+from nearwise.uncertainty.predicting import (
+    Maker,
     check_level,
     check_limits,
     intervals,
@@ -21,6 +22,7 @@ from nearwise.uncertainty.readouts import (
 
 __all__ = [
     "Coverage",
+    "Maker",
     "calibrate",
     "check_level",
     "check_limits",

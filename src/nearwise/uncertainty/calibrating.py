@@ -1,4 +1,6 @@
-"""From evidence to the calibration that a fit keeps."""
+"""From held-out rows to the calibration that a fit keeps."""
+
+from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,16 +15,16 @@ from nearwise.model.calibration import (
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
 from nearwise.uncertainty.distributions import distribution, effective_count
-from nearwise.uncertainty.evidence import (
+from nearwise.uncertainty.held_out import (
     MOST_ROWS,
-    Evidence,
-    held_out_evidence,
+    HeldOut,
+    held_out_rows,
     joined,
     reach_of,
 )
 from nearwise.uncertainty.widths import learn_widths
 
-FEWEST_IN_GROUP = 100  # held-out rows; a smaller `by` group is calibrated with the others
+_FEWEST_IN_GROUP = 100  # held-out rows; a smaller `by` group is calibrated with the others
 _ROWS_PER_BAND = 500
 _HEAP_SHARE, _HEAP_ROWS = 0.01, 5  # so many rows on an extreme value make it a floor or ceiling
 _ROWS_PER_STEP = 10
@@ -37,51 +39,68 @@ def calibrate(fits: FitSet) -> None:
 def calibration_of(fits: FitSet, fit: Fit) -> Calibration:
     """The fit's calibration, which is made on first use and then kept."""
     if fit.calibration is None:
-        if fit.group == OVERALL or len(held_out_evidence(fit).actual) >= FEWEST_IN_GROUP:
-            fit.calibration = learn_calibration(fit, held_out_evidence(fit), reach_of(fit))
+        if _stands_alone(fit):
+            fit.calibration = learn_calibration(fit, held_out_rows(fit), reach_of(fit))
         else:
             overall = fits.overall_fit(fit.cases.response)
             if "groups' calibration" not in overall.memo:
-                together = groups_evidence(fits, overall)
+                together = _small_groups_rows(fits, overall)
                 overall.memo["groups' calibration"] = learn_calibration(overall, together)
             fit.calibration = replace(overall.memo["groups' calibration"], reach=reach_of(fit))
     return fit.calibration
 
 
-def groups_evidence(fits: FitSet, overall: Fit) -> Evidence:
-    """The evidence of the smallest `by` groups: all that lack enough, and more if those are few."""
+def calibration_sources(fits: FitSet, overall: Fit) -> Iterator[tuple[Fit, HeldOut]]:
+    """The rows behind each calibration of one response. With `by`, those are the groups' own."""
+    routed = _groups_of(fits, overall) or [overall]
+    yield from ((fit, held_out_rows(fit)) for fit in routed if _stands_alone(fit))
+    if not all(map(_stands_alone, routed)):
+        yield overall, _small_groups_rows(fits, overall)
+
+
+def _stands_alone(fit: Fit) -> bool:
+    return fit.group == OVERALL or len(held_out_rows(fit).actual) >= _FEWEST_IN_GROUP
+
+
+def _groups_of(fits: FitSet, overall: Fit) -> list[Fit]:
     name = overall.cases.response.name
-    groups = [f for f in fits.fits if f.group != OVERALL and f.cases.response.name == name]
-    pieces: list[Evidence] = []
+    return [fit for fit in fits.fits if fit.group != OVERALL and fit.cases.response.name == name]
+
+
+def _small_groups_rows(fits: FitSet, overall: Fit) -> HeldOut:
+    """The rows of the smallest `by` groups: all that lack enough, and more if those are few."""
+    pieces: list[HeldOut] = []
     count = 0
-    for fit in sorted(groups, key=lambda fit: len(fit.pool)):
-        if count >= (MOST_ROWS if len(fit.pool) < FEWEST_IN_GROUP else FEWEST_IN_GROUP):
+    for fit in sorted(_groups_of(fits, overall), key=lambda fit: len(fit.pool)):
+        if count >= (MOST_ROWS if len(fit.pool) < _FEWEST_IN_GROUP else _FEWEST_IN_GROUP):
             break
-        pieces.append(held_out_evidence(fit))
+        pieces.append(held_out_rows(fit))
         count += len(pieces[-1].actual)
     return joined(pieces)
 
 
-def learn_calibration(fit: Fit, evidence: Evidence, reach: float = 1.0) -> Calibration:
-    readings, weights = evidence.readings, evidence.weights
+def learn_calibration(fit: Fit, rows: HeldOut, reach: float = 1.0) -> Calibration:
+    readings, weights = rows.readings, rows.weights
     if fit.cases.response.classes:
-        right = readings[np.arange(len(readings)), evidence.actual.astype(np.int64)]
+        right = readings[np.arange(len(readings)), rows.actual.astype(np.int64)]
         return ClassCalibration(reach, distribution(right, weights))
 
-    floor, ceiling, steps = _possible_outcomes(fit)
+    outcomes = fit.cases.outcomes[fit.splits.pool(refit=True)]
+    floor, ceiling, steps = _possible_outcomes(outcomes, fit.cases.exposures is not None)
     estimates = readings[:, ESTIMATE]
-    widths, own = learn_widths(evidence, fit.cases.table.fields)
-    errors = evidence.actual - np.clip(estimates, floor, ceiling)
+    widths, own = learn_widths(rows, fit.cases.table.fields)
+    errors = rows.actual - np.clip(estimates, floor, ceiling)
     scores = errors / np.where(errors > 0, own[1], own[0])
-    stopped = np.select([evidence.actual == floor, evidence.actual == ceiling], [-1, 1])
+    stopped = np.select([rows.actual == floor, rows.actual == ceiling], [-1, 1])
     overall = distribution(scores, weights, stopped)
 
     # The errors' shape changes with the estimate too, as when small ones are mostly for zeros.
-    edges = _band_edges(evidence.blurred[:, ESTIMATE], weights)
-    places = np.searchsorted(edges, evidence.blurred[:, ESTIMATE])
+    edges = _band_edges(rows.blurred[:, ESTIMATE], weights)
+    places = np.searchsorted(edges, rows.blurred[:, ESTIMATE])
     members = [places == band for band in range(len(edges) + 1)]
     bands = tuple(distribution(scores[m], weights[m], stopped[m]) for m in members)
-    return AmountCalibration(reach, widths, overall, edges, bands, floor, ceiling, steps)
+    whole = not (outcomes % 1).any()
+    return AmountCalibration(reach, widths, overall, edges, bands, floor, ceiling, steps, whole)
 
 
 def _band_edges(estimates: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -98,12 +117,13 @@ def _band_edges(estimates: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.array(edges)
 
 
-def _possible_outcomes(fit: Fit) -> tuple[float | None, float | None, np.ndarray]:
+def _possible_outcomes(
+    outcomes: np.ndarray, exposed: bool
+) -> tuple[float | None, float | None, np.ndarray]:
     """The response's floor and ceiling where it has them, and its values if they are few."""
-    outcomes = fit.cases.outcomes[fit.splits.pool(refit=True)]
     values, counts = np.unique(outcomes, return_counts=True)
     heaped = counts >= max(_HEAP_ROWS, _HEAP_SHARE * len(outcomes))
-    heaped &= fit.cases.exposures is None  # another exposure would move the heap
+    heaped &= not exposed  # another exposure would move the heap
     floor = float(values[0]) if heaped[0] else 0.0 if values[0] >= 0 else None
     ceiling = float(values[-1]) if heaped[-1] else 0.0 if values[0] < 0 >= values[-1] else None
     return floor, ceiling, values if len(values) * _ROWS_PER_STEP <= len(outcomes) else values[:0]

@@ -15,7 +15,7 @@ from nearwise.compiling import kernel
 from nearwise.model.calibration import ESTIMATE, EXPOSURE, READINGS, SPREAD, Widths
 from nearwise.space.hashing import hash_rows
 from nearwise.space.table import UNSEEN, Field
-from nearwise.uncertainty.evidence import Evidence
+from nearwise.uncertainty.held_out import HeldOut
 
 _KNOT_SHARES = (0.005, 0.1, 0.3, 0.5, 0.7, 0.9, 0.995)
 _MOST_LEVELS = 40
@@ -70,10 +70,10 @@ def _add_curve(
                 total[row] += slope * (along if along < gap else gap)
 
 
-def learn_widths(evidence: Evidence, fields: Sequence[Field]) -> tuple[Widths, np.ndarray]:
-    """The widths, and (2, m) each row's own as learned without its part of the evidence."""
-    readings, weights = evidence.readings, evidence.weights
-    errors = evidence.actual - readings[:, ESTIMATE]
+def learn_widths(rows: HeldOut, fields: Sequence[Field]) -> tuple[Widths, np.ndarray]:
+    """The widths, and (2, m) each row's own as learned without its part of the rows."""
+    readings, weights = rows.readings, rows.weights
+    errors = rows.actual - readings[:, ESTIMATE]
     sizes = np.abs(errors) / np.sqrt(readings[:, EXPOSURE])
     cushion = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
     ratios = np.maximum(sizes, _SMALLEST_ERROR * cushion) / (readings[:, SPREAD] + cushion)
@@ -83,28 +83,28 @@ def learn_widths(evidence: Evidence, fields: Sequence[Field]) -> tuple[Widths, n
     signs = np.sign(errors)
 
     level = _Curve(0, np.zeros(1), np.ones((len(errors), 1)), np.full((1, 1), 0.02))
-    candidates = (_curve(source, evidence.blurred[:, source]) for source in READINGS if len(errors))
+    candidates = (_curve(source, rows.blurred[:, source]) for source in READINGS if len(errors))
     curves = [level, *(curve for curve in candidates if len(curve.knots) > 1)]
     basis, penalty = _design(curves)
     fitted = basis @ _regress(basis, penalty, signs, ratios, weights)
     surprises = _surprises(ratios, fitted[np.arange(len(signs)), (signs > 0).astype(np.int64)])
-    curves += _telling_predictors(evidence.values, fields, surprises, weights)
+    curves += _telling_predictors(rows.values, fields, surprises, weights)
 
     basis, penalty = _design(curves)
     sources = np.array([curve.source for curve in curves])
     starts = np.cumsum([0, *(len(curve.knots) for curve in curves)])
     knots = np.concatenate([curve.knots for curve in curves])
 
-    def learned_from(rows: np.ndarray | slice) -> Widths:
-        effects = _regress(basis[rows], penalty, signs[rows], ratios[rows], weights[rows])
+    def learned_from(some: np.ndarray | slice) -> Widths:
+        effects = _regress(basis[some], penalty, signs[some], ratios[some], weights[some])
         return Widths(cushion, sources, starts, knots, effects)
 
-    own, parts = np.empty((2, len(errors))), evidence.parts
+    own, parts = np.empty((2, len(errors))), rows.parts
     if 2 * np.bincount(parts, minlength=1).max() > len(parts):  # one group or time has most rows
-        parts = evidence._replace(units=hash_rows(evidence.values, evidence.actual)).parts
+        parts = rows._replace(units=hash_rows(rows.values, rows.actual)).parts
     for part in np.unique(parts):
         held = parts == part
-        own[:, held] = widths_at(learned_from(~held), readings[held], evidence.values[held])
+        own[:, held] = widths_at(learned_from(~held), readings[held], rows.values[held])
     return learned_from(slice(None)), own
 
 

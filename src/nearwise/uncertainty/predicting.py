@@ -16,14 +16,13 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Poll
 from nearwise.model.readout import Readout, Results
 from nearwise.model.settings import invalid, is_number
-from nearwise.uncertainty import answers
+from nearwise.uncertainty import bounds
 from nearwise.uncertainty.calibrating import calibration_of
-from nearwise.uncertainty.distributions import rows_needed
-from nearwise.uncertainty.readings import (
+from nearwise.uncertainty.class_sets import class_scores, nearest_distances, sets_at
+from nearwise.uncertainty.distributions import bound_below, rows_needed
+from nearwise.uncertainty.spreads import (
     AMOUNT_DETAIL,
     amount_readings,
-    class_scores,
-    nearest_distances,
     reading_rule,
 )
 
@@ -53,7 +52,7 @@ def check_limits(lower: Any, upper: Any) -> None:
 def intervals(fits: FitSet, level: float) -> Maker:
     """Reads "interval", (m, 2)."""
     level = check_level(level)
-    return _quantiles(fits, "interval", answers.tails_of(level), f"a {_percent(level)} interval")
+    return _quantiles(fits, "interval", bounds.tails_of(level), f"a {_percent(level)} interval")
 
 
 def quantiles(fits: FitSet, shares: Sequence[float]) -> Maker:
@@ -76,7 +75,7 @@ def out_of_spec(fits: FitSet, lower: float | None, upper: float | None) -> Maker
             _too_few(fit, calibration.overall, what, _FEWEST_FOR_A_CHANCE, "it is only a guess")
 
         def answer(readings: np.ndarray, values: np.ndarray) -> Results:
-            return {"out_of_spec": answers.chance_past(calibration, lower, upper, readings, values)}
+            return {"out_of_spec": bounds.chance_past(calibration, lower, upper, readings, values)}
 
         return _amount_readout(fit, calibration, answer)
 
@@ -92,14 +91,14 @@ def sets(fits: FitSet, level: float) -> Maker:
             raise InputError(f"{fit.cases.response.name!r} is an amount, and sets are of classes.")
         calibration = calibration_of(fits, fit)
         assert isinstance(calibration, ClassCalibration)
-        threshold, prior = answers.set_threshold(calibration, level), fit.model.electorate.prior
+        threshold, prior = bound_below(calibration.overall, level), fit.model.electorate.prior
         if np.isinf(threshold):
             what, needed = f"a {_percent(level)} set", rows_needed(1 - level)
             _too_few(fit, calibration.overall, what, needed, "it holds every class")
 
         def read(poll: Poll, estimates: np.ndarray, _: np.ndarray | None) -> Results:
             scores = class_scores(estimates, nearest_distances(poll), calibration.reach, prior)
-            return {"set": answers.sets_at(threshold, scores, estimates)}
+            return {"set": sets_at(threshold, scores, estimates)}
 
         return Readout(read)
 
@@ -109,13 +108,13 @@ def sets(fits: FitSet, level: float) -> Maker:
 def _quantiles(fits: FitSet, name: str, shares: Sequence[float], what: str) -> Maker:
     def make(fit: Fit) -> Readout:
         calibration = _of_amounts(fits, fit)
-        scores = answers.quantile_scores(calibration, shares)
+        scores = bounds.quantile_scores(calibration, shares)
         if np.isinf(scores).any():
             needed = rows_needed(max(min(min(shares), 1 - max(shares)), 1e-300))
             _too_few(fit, calibration.overall, what, needed, "it is unbounded")
 
         def answer(readings: np.ndarray, values: np.ndarray) -> Results:
-            return {name: answers.quantiles_at(calibration, scores, readings, values)}
+            return {name: bounds.quantiles_at(calibration, scores, readings, values)}
 
         return _amount_readout(fit, calibration, answer)
 

@@ -1,4 +1,4 @@
-"""What a neighbourhood says about how far to trust its estimate."""
+"""The *readings* of an amount's neighbours: how their outcomes spread, and how far they are."""
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,7 +23,6 @@ from nearwise.rules.weights import Ballot
 AMOUNT_DETAIL = Detail.RUNS  # pooled voters would hide how their rows disagree
 _MOST_READ = 64  # neighbours
 _SAMPLED = 16  # rows stand for a longer run of identical ones, which keeps masses of ties cheap
-_NUDGE = 1e-6  # of a probability: enough to break ties, and too little to reorder anything else
 
 
 def reading_rule(model: Model, final: Model) -> Rule:
@@ -115,23 +114,3 @@ def _read(
         readings[SPREAD, query] = unit * spread / total if total > 0 else 0.0
         readings[NEAR_SPREAD, query] = unit * near / votes
         readings[SKEW, query] = lean / squares if 0 < squares < np.inf else 0.0
-
-
-def nearest_distances(poll: Poll) -> np.ndarray:
-    """(m,) how far each query's nearest voter is; 0 where there is none."""
-    voters = poll.voters
-    if not len(voters.distances):
-        return np.zeros(len(voters.queries))
-    return voters.distances.take(voters.offsets[:-1], mode="clip")
-
-
-def class_scores(
-    probabilities: np.ndarray, distances: np.ndarray, reach: float, prior: np.ndarray
-) -> np.ndarray:
-    """(m, classes) probabilities, moved a trifle toward the prior, and more so for remote rows.
-
-    A few neighbours give few distinct probabilities. Left tied, a class with no vote could only
-    join the sets of all rows or of none.
-    """
-    doubt = (_NUDGE * (2 - reach / (reach + distances)))[:, None]
-    return probabilities + doubt * (prior - probabilities)

@@ -28,13 +28,8 @@ from nearwise.rules.summaries import support
 from nearwise.scoring.trials import trials
 from nearwise.selection.splitting import sample
 from nearwise.space.hashing import hash_rows
-from nearwise.uncertainty.readings import (
-    AMOUNT_DETAIL,
-    amount_readings,
-    class_scores,
-    nearest_distances,
-    reading_rule,
-)
+from nearwise.uncertainty.class_sets import class_scores, nearest_distances, same_rank
+from nearwise.uncertainty.spreads import AMOUNT_DETAIL, amount_readings, reading_rule
 
 PARTS = 5
 MOST_ROWS = 20_000  # of one trial: more would move the coverage by under a quarter of a point
@@ -43,7 +38,7 @@ _SAMPLE_ROWS = 2_000
 _LEAST_SUPPORT = 40  # fewer neighbours are noisy enough, and get no more blur than so many
 
 
-class Evidence(NamedTuple):
+class HeldOut(NamedTuple):
     """m held-out rows."""
 
     readings: np.ndarray  # (m, READINGS), or (m, classes) scores
@@ -58,23 +53,23 @@ class Evidence(NamedTuple):
         """(m,) from 0 up to PARTS, in the order of the units, none of which is divided."""
         return np.searchsorted(np.sort(self.units), self.units) * PARTS // max(1, len(self.units))
 
-    def take(self, chosen: np.ndarray) -> "Evidence":
-        return Evidence(*(array[chosen] for array in self))
+    def take(self, chosen: np.ndarray) -> "HeldOut":
+        return HeldOut(*(array[chosen] for array in self))
 
 
-def joined(pieces: list[Evidence]) -> Evidence:
-    return Evidence(*map(np.concatenate, zip(*pieces, strict=True)))
+def joined(pieces: list[HeldOut]) -> HeldOut:
+    return HeldOut(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
-def held_out_evidence(fit: Fit) -> Evidence:
-    if "evidence" not in fit.memo:
+def held_out_rows(fit: Fit) -> HeldOut:
+    if "held-out readings" not in fit.memo:
         classes = len(fit.cases.response.classes)
         readings = np.empty((0, classes or len(READINGS)))
         blurred = readings[:, :0] if classes else readings
-        none = Evidence(readings, blurred, fit.cases.table.values[:0], *np.empty((3, 0)))
-        pieces = [none, *(_evidence(fit, model, cases) for model, cases in trials(fit))]
-        fit.memo["evidence"] = joined(pieces)
-    return fit.memo["evidence"]
+        none = HeldOut(readings, blurred, fit.cases.table.values[:0], *np.empty((3, 0)))
+        pieces = [none, *(_read_trial(fit, model, cases) for model, cases in trials(fit))]
+        fit.memo["held-out readings"] = joined(pieces)
+    return fit.memo["held-out readings"]
 
 
 def reach_of(fit: Fit) -> float:
@@ -82,13 +77,15 @@ def reach_of(fit: Fit) -> float:
     return _reach(_final_sample(fit))
 
 
-def _evidence(fit: Fit, model: Model, held: Cases) -> Evidence:
+def _read_trial(fit: Fit, model: Model, held: Cases) -> HeldOut:
     classes = len(held.response.classes)
     held = sample(held, min(MOST_ROWS, _MOST_CELLS // max(1, classes)), seed=0)
     read = _read(fit, model, held)
     ours, final = _read(fit, model, _sample_of(fit)), _final_sample(fit)
     if classes:
-        readings = _same_rank(_scores(model, read, ours), _ranked(model, ours), _final_ranks(fit))
+        readings = same_rank(
+            _scores(model, read, ours), _ranked(model, ours), _ranked(fit.model, final)
+        )
         blurred = readings[:, :0]
     else:
         readings = read["readings"]
@@ -100,8 +97,8 @@ def _evidence(fit: Fit, model: Model, held: Cases) -> Evidence:
     values, units = held.table.values, held.keys
     if held.separation not in ("groups", "time"):
         units = hash_rows(values, held.outcomes)
-    evidence = Evidence(readings, blurred, values, held.outcomes, held.weights, units.astype(float))
-    return evidence.take(read["answered"])
+    rows = HeldOut(readings, blurred, values, held.outcomes, held.weights, units.astype(float))
+    return rows.take(read["answered"])
 
 
 def _read(fit: Fit, model: Model, cases: Cases) -> Results:
@@ -166,17 +163,3 @@ def _scores(model: Model, read: Results, usual: Results) -> np.ndarray:
 
 def _ranked(model: Model, usual: Results) -> np.ndarray:
     return np.sort(_scores(model, usual, usual), axis=None)
-
-
-def _final_ranks(fit: Fit) -> np.ndarray:
-    return _ranked(fit.model, _final_sample(fit))
-
-
-def _same_rank(scores: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """The scores that rank among `theirs` as these do among `ours`, or just lower.
-
-    One model's 0.999 may be another's 0.97, and a threshold carried across as it is could empty
-    every set. Its rank, which is the average size of the sets, carries across safely.
-    """
-    first, past = (np.searchsorted(ours, scores, side) for side in ("left", "right"))
-    return np.append(0.0, theirs)[first + (past > first)]

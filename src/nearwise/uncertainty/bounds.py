@@ -1,13 +1,13 @@
-"""What a calibration says about rows with given readings."""
+"""An amount's quantiles and its chance of passing a limit, from readings and a calibration."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from nearwise.compiling import kernel
-from nearwise.model.calibration import ESTIMATE, AmountCalibration, ClassCalibration
+from nearwise.model.calibration import ESTIMATE, AmountCalibration
 from nearwise.rules.voters import first_at_least
-from nearwise.uncertainty.distributions import bound_below, quantile, share_past
+from nearwise.uncertainty.distributions import quantile, share_past
 from nearwise.uncertainty.widths import widths_at
 
 _SHORT_OF_STEP = 0.05  # of the gap between two values that the response takes
@@ -39,7 +39,11 @@ def quantiles_at(
     centres, widths, bands = _locate(calibration, readings, values)
     quantiles = np.empty((len(centres), scores.shape[1]))
     _stretch(centres, widths, bands, scores, calibration.steps, *_range(calibration), quantiles)
-    return quantiles
+    if not calibration.whole:
+        return quantiles
+    # Rounding toward the estimate shuts out no outcome, and leaves no interval without one.
+    nearest = np.rint(centres)[:, None]
+    return nearest + np.trunc(quantiles - nearest)
 
 
 @kernel
@@ -124,15 +128,3 @@ def _between_steps(steps: np.ndarray, limit: float, above: bool) -> float:
     """
     place = np.searchsorted(steps, limit, "right" if above else "left")
     return float(steps[place - 1 : place + 1].mean()) if 0 < place < len(steps) else limit
-
-
-def set_threshold(calibration: ClassCalibration, level: float) -> float:
-    """The score from which a class is in the set."""
-    return bound_below(calibration.overall, level)
-
-
-def sets_at(threshold: float, scores: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """(m, classes) sets. Any that is not empty holds the most probable class, even in a tie."""
-    chosen = scores >= threshold
-    chosen[np.arange(len(chosen)), probabilities.argmax(axis=1)] = chosen.any(axis=1)
-    return chosen
