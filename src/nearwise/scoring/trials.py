@@ -6,7 +6,7 @@ that recipe from all the rows that validation allows them, which keeps the neigh
 as the final model's. Test rows take no part.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +18,11 @@ from nearwise.model.recipe import Recipe
 from nearwise.model.splits import TEST, VALIDATION
 from nearwise.selection import textbook
 from nearwise.selection.learning import learn_fit, spare_fold
-from nearwise.selection.splitting import trial_folds
+from nearwise.selection.splitting import TRIAL_FOLDS, folds, trial_folds
+
+_KEPT_CELLS = 8_000_000  # the trials' models are kept for reuse if together they index no more
+# No further fold is tried once there are this many rows, half of them not of the commonest outcome.
+_TELLING_ROWS = 20_000
 
 
 class Lesson(NamedTuple):
@@ -28,8 +32,34 @@ class Lesson(NamedTuple):
     held: np.ndarray
 
 
-def trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:
-    """Models, one at a time, each with cases to try it on. No case comes twice."""
+def trials(fit: Fit) -> Iterable[tuple[Model, Cases]]:
+    """Models, each with cases to try it on. No case comes twice. Large ones come one at a time."""
+    if "trials" not in fit.memo:
+        models = len(lessons(fit)) * len(fit.splits.marks)
+        if models * fit.cases.table.values.size > _KEPT_CELLS:
+            return _build_trials(fit)
+        fit.memo["trials"] = list(_build_trials(fit))
+    return fit.memo["trials"]
+
+
+def further_trials(fit: Fit, tried: np.ndarray) -> Iterator[tuple[Model, Cases]]:
+    """Trials of the neighbours that are not among the `tried` rows of the user's table.
+
+    A score needs only some rows: those for validation, or enough of a large table's.
+    """
+    pool = fit.model.cases
+    for kept, held in folds(pool, TRIAL_FOLDS, fit.settings.random_state + 1):
+        if len(untried := held[~np.isin(pool.rows[held], tried)]):
+            yield Model(pool, _learn_from(fit, fit.pool[kept]), fit.settings), pool.take(untried)
+
+
+def lessons(fit: Fit) -> list[Lesson]:
+    if "lessons" not in fit.memo:
+        fit.memo["lessons"] = list(_relearn(fit))
+    return fit.memo["lessons"]
+
+
+def _build_trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:
     pairs = fit.splits.pairs() or [(fit.pool, fit.pool)]
     untried = np.ones(len(fit.cases), bool)
     for training, validation in pairs:
@@ -48,12 +78,6 @@ def trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:
                 yield scaled.with_rule(recipe.rule), fit.cases.take(held)
 
 
-def lessons(fit: Fit) -> list[Lesson]:
-    if "lessons" not in fit.memo:
-        fit.memo["lessons"] = list(_relearn(fit))
-    return fit.memo["lessons"]
-
-
 def _relearn(fit: Fit) -> Iterator[Lesson]:
     cases, splits, settings = fit.cases, fit.splits, fit.settings
     validated = fit.pool if splits.leaves_one_out else splits.rows(VALIDATION)
@@ -67,10 +91,24 @@ def _relearn(fit: Fit) -> Iterator[Lesson]:
         yield Lesson(fit.recipe, validated)
         return
     others = np.setdiff1d(np.flatnonzero(splits.marks[0] != TEST), validated, assume_unique=True)
-    parts = list(trial_folds(cases.take(validated), settings.random_state))
+    parts = list(_telling_folds(cases.take(validated), settings.random_state))
     for kept, held in parts or [(np.empty(0, np.int64), np.arange(len(validated)))]:
         kept = np.sort(np.concatenate([others, validated[kept]]))
         if len(splits.take(kept).pool(settings.refit)):
-            # Only the recipe is kept, so that this fold's index is freed before the next is built.
-            recipe = learn_fit(cases.take(kept), splits.take(kept), settings, sampled=True).recipe
-            yield Lesson(recipe, validated[held])
+            yield Lesson(_learn_from(fit, kept), validated[held])
+
+
+def _telling_folds(cases: Cases, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """As few folds as give a steady score, since each is another fit. Rare events take more."""
+    outcomes = np.empty(0)
+    for kept, held in trial_folds(cases, seed):
+        yield kept, held
+        outcomes = np.append(outcomes, cases.outcomes[held])
+        uncommon = len(outcomes) - np.unique(outcomes, return_counts=True)[1].max()
+        if min(len(outcomes), 2 * uncommon) >= _TELLING_ROWS:
+            return
+
+
+def _learn_from(fit: Fit, kept: np.ndarray) -> Recipe:
+    """Only the recipe is returned, so that one fold's index is freed before the next is built."""
+    return learn_fit(fit.cases.take(kept), fit.splits.take(kept), fit.settings, sampled=True).recipe

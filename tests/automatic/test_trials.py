@@ -1,0 +1,27 @@
+"""Which rows the automatic model is tried on, and by models that learned from which."""
+
+import numpy as np
+import pytest
+
+from nearwise import AutoKNNRegressor, KNNRegressor
+from nearwise.scoring import trials
+
+
+@pytest.mark.parametrize(("claiming", "folds"), [(1.0, 1), (0.35, 2), (0.02, 5)])
+def test_folds_are_tried_until_enough_outcomes_tell(claiming, folds, monkeypatch):
+    monkeypatch.setattr(trials, "_TELLING_ROWS", 400)
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(2000, 2)), random.random(2000) * (random.random(2000) < claiming)
+    assert len(trials.lessons(KNNRegressor().fit(X, y)._fits.fits[0])) == folds
+
+
+def test_further_trials_cover_the_other_rows_without_having_learned_from_them():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(150, 3)), random.normal(size=150)
+    fit = AutoKNNRegressor().fit(X, y)._fits.fits[0]
+    found = list(trials.further_trials(fit, tried=np.arange(100)))
+    assert sorted(np.concatenate([cases.rows for _, cases in found])) == list(range(100, 150))
+    # A correction's range is that of the outcomes that it was learned from.
+    fit = AutoKNNRegressor().fit(X, np.r_[y[:-1], 99])._fits.fits[0]
+    [(model, _)] = trials.further_trials(fit, tried=np.arange(149))
+    assert model.recipe.correction.high < 99 == fit.recipe.correction.high
