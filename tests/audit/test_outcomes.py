@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nearwise as nw
-from nearwise.diagnostics.audit import amounts, labels
+from nearwise.diagnostics.audit import amounts, centres, labels
 from nearwise.diagnostics.audit.outcomes import outcome_checks
 from nearwise.diagnostics.audit.surroundings import EMPTY, NEIGHBORS, SAYS
 
@@ -105,7 +105,9 @@ def test_scores_do_not_depend_on_row_order_units_or_threads(table):
     order = np.random.default_rng(0).permutation(300)
     plain = model(5, n_jobs=1).fit(X, y).audit().rows[order]
     other = model(5, n_jobs=2).fit(X[order, ::-1] * 1000, y[order]).audit().rows
-    for name in ("outcome_score", "isolation_score", "influence"):
+    # The trend is fitted in single precision.
+    np.testing.assert_allclose(other["outcome_score"], plain["outcome_score"], rtol=1e-6, atol=1e-5)
+    for name in ("isolation_score", "influence"):
         np.testing.assert_allclose(other[name], plain[name], rtol=1e-6, atol=1e-9)
 
 
@@ -113,7 +115,6 @@ def test_scores_do_not_depend_on_row_order_units_or_threads(table):
 def test_some_rows_get_the_same_checks_as_all_rows_do(table, monkeypatch):
     for module in (amounts, labels):
         monkeypatch.setattr(module, "CALIBRATION_ROWS", 200)
-        monkeypatch.setattr(module, "TREND_ROWS", 300)
     model = nw.KNNClassifier if table is clusters else nw.KNNRegressor
     one, other = (model(validation=0.2).fit(*table())._fits.fits[0] for _ in range(2))
     some = np.array([40, 3, 3, 401])
@@ -138,8 +139,8 @@ def test_votes_equal_numpy():
 def test_a_local_centre_ignores_gross_and_missing_values():
     values = np.tile(np.linspace(9, 11, NEIGHBORS), (3, 1))
     values[1, :5], values[2] = 1e9, np.nan
-    centres, supports, _ = amounts.locate(values, np.zeros(values.shape, np.int64), SAYS[:1])
-    np.testing.assert_allclose(centres[0], [10, values[1, 5:].mean(), 0], atol=0.02)
+    middles, supports, _ = centres.locate(values, np.zeros(values.shape, np.int64), SAYS[:1])
+    np.testing.assert_allclose(middles[0], [10, values[1, 5:].mean(), 0], atol=0.02)
     np.testing.assert_allclose(supports[0], [NEIGHBORS, NEIGHBORS, 0])
 
 
@@ -170,3 +171,67 @@ def test_a_wild_cell_and_a_steep_slope_do_not_get_the_ends_of_the_range_flagged(
         y[0], X[1, 0] = 98765, 54321
         others += nw.KNNRegressor().fit(X, y).audit().rows["outcome_flag"][2:].sum()
     assert others < 0.007 * 5 * 300
+
+
+def label_flags(X, y):
+    return nw.KNNClassifier(5).fit(X, y).audit().rows["outcome_flag"].to_numpy()
+
+
+def test_labels_confused_in_one_direction_only_are_flagged():
+    X, y = clusters(1500)
+    wrong = (y == 0) & (np.arange(1500) % 7 == 0)
+    flags = label_flags(X, np.where(wrong, 1, y))
+    assert flags[wrong].mean() >= 0.8
+    assert not flags[~wrong].any()
+
+
+def test_labels_flipped_among_many_overlapping_classes_are_mostly_flagged():
+    rng = np.random.default_rng(6)
+    y = rng.integers(6, size=2000)
+    X = rng.standard_normal((2000, 6)) + 2.5 * np.eye(6)[y]
+    wrong = np.arange(2000) < 200
+    flags = label_flags(X, np.where(wrong, (y + rng.integers(1, 6, 2000)) % 6, y))
+    assert flags[wrong].mean() > 0.6
+    assert wrong[flags].mean() > 0.6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_small_tables_of_overlapping_classes_or_grades_get_few_flags(seed):
+    rng = np.random.default_rng(seed)
+    X, noise = rng.standard_normal((400, 5)), rng.logistic(size=400)
+    for y in (noise < 3 * X[:, 0] + X[:, 1], np.digitize(2 * X[:, 0] + noise, [-4, -1, 1, 4])):
+        assert label_flags(X, y).mean() <= 0.015
+
+
+def test_a_rare_label_is_flagged_where_its_class_never_occurs():
+    rng = np.random.default_rng(7)
+    X = rng.standard_normal((3000, 4))
+    y = rng.logistic(size=3000) < 2.5 * X[:, 0] - 6
+    wrong = np.flatnonzero(X[:, 0] < -0.5)[:8]
+    y[wrong] = True
+    flags = label_flags(X, y)
+    assert flags[wrong].all()
+    assert flags.mean() < 0.01
+
+
+def test_a_class_that_can_turn_up_anywhere_keeps_most_of_its_labels():
+    rng = np.random.default_rng(8)
+    X = rng.standard_normal((3000, 4))
+    fraud = rng.random(3000) < np.where(X[:, 0] > 2, 0.8, 0.04)
+    assert label_flags(X, fraud).mean() < 0.01
+
+
+def test_a_misspelt_class_is_flagged_and_a_small_class_of_its_own_is_not():
+    X, y = clusters()
+    y[:3], y[3:11], X[3:11, 3] = 3, 4, 12
+    X[3:11, :3] /= 6
+    assert np.flatnonzero(label_flags(X, y)).tolist() == [0, 1, 2]
+
+
+def test_labels_are_flagged_among_more_classes_than_the_trend_takes():
+    true = np.arange(2000) % 40
+    X = np.random.default_rng(9).standard_normal((2000, 2)) + 10 * np.array(divmod(true, 7)).T
+    wrong = np.arange(2000) < 100
+    flags = label_flags(X, np.where(wrong, (true + 1 + np.arange(2000) % 39) % 40, true))
+    assert flags[wrong].mean() > 0.95
+    assert not flags[~wrong].any()

@@ -42,7 +42,7 @@ def decide(path, **actions):
 def test_the_command_counts_rows_from_one_and_leaves_the_table_alone(parts, capsys):
     before, output = parts.read_bytes(), parts.with_name("all.csv")
     assert audit(parts, "--output", output) == 0
-    assert "Row 4: 'cost' is 9,000" in capsys.readouterr().out
+    assert "Row 4: 'cost' is 9000" in capsys.readouterr().out
     rows = pl.read_csv(output)
     assert rows["row"].to_list() == list(range(1, 201))
     assert rows.filter("flag").select("row", "column", "value").rows() == [

@@ -21,7 +21,7 @@ SAYS = (
     np.exp(-np.arange(2 * NEIGHBORS) / 2 / REACHES[:, None]) * np.r_[[1] * (2 * NEIGHBORS - 1), 0]
 )
 EMPTY = 2 * NEIGHBORS - 1
-CALIBRATION_ROWS = 4000
+CALIBRATION_ROWS = 5000
 
 
 class Surroundings(NamedTuple):

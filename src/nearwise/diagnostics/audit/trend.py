@@ -1,143 +1,69 @@
-"""A second opinion on each outcome: a smooth effect per column, added up.
+"""A second opinion on each outcome: the automatic models' additive trend, cross-fitted.
 
-Neighbours are poor judges where columns are many or the signal is faint, which is where such a
-ridge fit is good. It only ever has the weight that left-out rows show it deserves.
-
-The automatic models' trend cannot serve: the textbook models have none, and it has seen the very
-outcomes in question. This one gives each row's leave-one-out value in closed form.
+Neighbours are poor judges where columns are many or the signal is faint, which is where a trend is
+good. A model's own cannot serve: a textbook model has none, and an automatic one's has seen the
+very outcomes in question. So each row gets the trend that was fitted without its fold.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
-from nearwise.space.scaling import DEVIATIONS_PER_MAD
-from nearwise.space.table import Field
+from nearwise.model.corrections import softmax
+from nearwise.model.settings import Settings
+from nearwise.selection.automatic.blas import serial_blas
+from nearwise.selection.automatic.sample import draw_sample
+from nearwise.selection.automatic.trend import fit_trend
+from nearwise.space.hashing import hash_rows
+from nearwise.space.table import Field, Table
 
-TREND_ROWS = 6000
-_MOST_TERMS = 400
-_MOST_PIECES, _MOST_LEVELS = 6, 32
-_PENALTIES = 4.0 ** np.arange(-2, 7)
+FEWEST_FOR_TREND = 20  # rows
 _BLOCK_CELLS = 1 << 20
-_IGNORED_PAST = 5.0  # robust deviations, beyond which a row has no part in the fit
+_OF_CLASSES, _OF_AMOUNTS = (
+    Settings(task="classification"),
+    Settings(task="regression", loss="huber"),
+)
 
 
-class Terms(NamedTuple):
-    """What one column contributes: a line and its bends, or an indicator per common level."""
+class CrossTrend:
+    """Fitted to some cases' classes or, robustly, to their amounts. Every row counts alike."""
 
-    position: int
-    knots: np.ndarray  # ascending; none for a category
-    centre: float  # stands in for a missing number
-    levels: np.ndarray  # with NaN for missing
+    def __init__(self, cases: Cases, folds: int = 3) -> None:
+        """With one fold, the trend is fitted once, and has seen every outcome."""
+        table = _predictors(cases, np.arange(len(cases)))
+        plain = replace(cases, table=table, weights=np.ones(len(cases)), exposures=None)
+        sample = draw_sample(plain, _OF_CLASSES if cases.response.classes else _OF_AMOUNTS)
+        own = _folds_of(cases, sample.rows, sample.positions, folds)
+        kept = [np.flatnonzero((own != fold) | (own == fold).all()) for fold in range(folds)]
+        with serial_blas():
+            self._sample, self._trends = sample, [fit_trend(sample, rows) for rows in kept]
 
-    @property
-    def width(self) -> int:
-        return len(self.knots) + len(self.levels)
+    def at(self, cases: Cases, rows: np.ndarray) -> np.ndarray:
+        """(rows, classes) probabilities, or (rows,) amounts, at these positions of any cases."""
+        blocks = np.array_split(rows, 1 + len(rows) * len(cases.table.fields) // _BLOCK_CELLS)
+        linear, sample = np.vstack([self._linear(cases, block) for block in blocks]), self._sample
+        return softmax(linear) if sample.n_classes else sample.centre + sample.unit * linear[:, 0]
 
-    def expand(self, column: np.ndarray) -> list[np.ndarray]:
-        missing = np.isnan(column)
-        terms = [missing if np.isnan(level) else column == level for level in self.levels]
-        if len(knots := self.knots):
-            filled = np.where(missing, self.centre, column)
-            terms.append(4 * np.interp(filled, knots[[0, -1]], [0, 1]))  # penalised the least
-            terms += [np.interp(filled, knots[i : i + 2], [0, 1]) for i in range(len(knots) - 1)]
-        return terms
-
-
-class Trend(NamedTuple):
-    terms: list[Terms]
-    coefficients: np.ndarray  # (width, outputs)
-    intercepts: np.ndarray  # (outputs,)
-    rows: np.ndarray  # ascending: the rows of the user's table that it was fitted on
-    left_out: np.ndarray  # (rows, outputs) each of those predicted from the others
-
-    def at(self, cases: Cases, positions: np.ndarray) -> np.ndarray:
-        """(positions, outputs), in which no row's own outcome has a part."""
-        results = np.empty((len(positions), len(self.intercepts)))
-        step = _BLOCK_CELLS // (len(self.coefficients) + 1)
-        for start in range(0, len(positions), step):
-            design = _design(self.terms, _columns(cases, positions[start : start + step]))
-            results[start : start + step] = design @ self.coefficients + self.intercepts
-        places = np.searchsorted(self.rows[:-1], cases.rows[positions])
-        fitted = self.rows[places] == cases.rows[positions]
-        results[fitted] = self.left_out[places[fitted]]
-        return results
+    def _linear(self, cases: Cases, rows: np.ndarray) -> np.ndarray:
+        positions = self._sample.knots.locate(_predictors(cases, rows).values)
+        own = _folds_of(cases, rows, positions, len(self._trends))
+        linear = np.empty((len(rows), max(self._sample.n_classes, 1)))
+        for fold, trend in enumerate(self._trends):
+            linear[own == fold] = trend.curves.at(positions[own == fold]) + trend.constant
+        return linear
 
 
-def fit_trend(cases: Cases, positions: np.ndarray, targets: np.ndarray, robust: bool) -> Trend:
-    """Fit (positions, outputs) targets. If `robust`, the one output may have gross errors."""
-    columns = _columns(cases, positions)
-    terms = _choose_terms(cases.table.fields, columns)
-    design, weights = _design(terms, columns), np.ones(len(positions))
-    left_out = np.median(targets, axis=0)
-    for _ in range(3 if robust else 1):
-        if robust:
-            misses = np.abs(targets - left_out)[:, 0]
-            usual = max(DEVIATIONS_PER_MAD * np.median(misses), np.quantile(misses, 0.8) / 2)
-            if usual > 0:
-                weights = (1 - np.minimum(misses / (_IGNORED_PAST * usual), 1) ** 2) ** 2
-        coefficients, intercepts, left_out = _ridge(design, targets, weights)
-    return Trend(terms, coefficients, intercepts, cases.rows[positions], left_out)
+def _folds_of(cases: Cases, rows: np.ndarray, positions: np.ndarray, folds: int) -> np.ndarray:
+    """A group stays together, and so do copies. Units and the order of columns have no part."""
+    if cases.separation == "groups" or cases.has_groups_in_time:
+        return cases.units[rows] % folds
+    return hash_rows(np.sort(positions, axis=1)) % np.uint64(folds)
 
 
-def _columns(cases: Cases, positions: np.ndarray) -> np.ndarray:
-    """(columns, positions): the predictors, then the exposure if there is one."""
-    columns = cases.table.values[positions].T
+def _predictors(cases: Cases, rows: np.ndarray) -> Table:
+    """The table's columns, and then the exposure if there is one."""
+    table = cases.table.take(rows)
     if cases.exposures is None:
-        return np.ascontiguousarray(columns)
-    return np.vstack([columns, np.log(cases.exposures[positions])])
-
-
-def _choose_terms(fields: tuple[Field, ...], columns: np.ndarray) -> list[Terms]:
-    """As many terms as the budget allows; none at all for more columns than that."""
-    if len(columns) > _MOST_TERMS:
-        return []
-    room, chosen = max(2, _MOST_TERMS // len(columns)), []
-    for position, column in enumerate(columns):
-        present = column[~np.isnan(column)]
-        if not len(present):
-            continue
-        if position < len(fields) and fields[position].kind == "category":
-            levels, counts = np.unique(column, return_counts=True)
-            # Cutting at a count, and not at a place, leaves no choice to the levels' names.
-            cut = np.sort(np.append(counts, [1] * _MOST_LEVELS * 2))[-min(2 * room, _MOST_LEVELS)]
-            chosen.append(Terms(position, np.empty(0), np.nan, levels[counts > cut]))
-            continue
-        # The outer knots take in the whole range, but not a wild value, which would flatten an end.
-        low, high = np.quantile(present, [0.05, 0.95])
-        reach = 2 * (high - low) or np.inf
-        tame = present[(present >= low - reach) & (present <= high + reach)]
-        knots = np.unique(np.quantile(tame, np.linspace(0, 1, min(room, _MOST_PIECES + 1))))
-        missing = np.full(int(len(present) < len(column)), np.nan)
-        chosen.append(
-            Terms(position, knots[: 0 if len(knots) < 2 else None], np.median(present), missing)
-        )
-    return chosen
-
-
-def _design(terms: list[Terms], columns: np.ndarray) -> np.ndarray:
-    expanded = [term for own in terms for term in own.expand(columns[own.position])]
-    return np.array(expanded, np.float64).reshape(len(expanded), columns.shape[1]).T
-
-
-def _ridge(
-    design: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Coefficients, intercepts and leave-one-out predictions, under the best penalty."""
-    total = weights.sum()
-    centres, means = weights @ design / total, weights @ targets / total
-    centred = design - centres
-    variances, axes = np.linalg.eigh(centred.T @ (centred * weights[:, None]))
-    rotated = centred @ axes
-    moments = rotated.T @ ((targets - means) * weights[:, None])
-    shrinkages = 1 / (np.maximum(variances, 0) + _PENALTIES[:, None])
-    leverages = np.minimum(weights * (shrinkages @ (rotated**2).T + 1 / total), 1 - 1e-9)
-
-    def misses(choice: int) -> np.ndarray:
-        fitted = means + rotated @ (moments * shrinkages[choice, :, None])
-        return (targets - fitted) / (1 - leverages[choice, :, None])
-
-    best = min(range(len(_PENALTIES)), key=lambda choice: (weights @ misses(choice) ** 2).sum())
-    coefficients = axes @ (moments * shrinkages[best, :, None])
-    return coefficients, means - centres @ coefficients, targets - misses(best)
+        return table
+    values = np.column_stack([table.values, np.log(cases.exposures[rows])])
+    return Table((*table.fields, Field("exposure", "number")), values)
