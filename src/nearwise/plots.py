@@ -161,8 +161,7 @@ def effect(model: Any, column: str, *, target: str | None = None, ax: Axes | Non
     subject = _subject(model, target)
     if column not in subject.fits.table.names:
         raise unknown_name("predictor", column, subject.fits.table.names)
-    per = " × ".join(subject.fits.multipliers)
-    return draw(column_figures.effect, effect_of(subject, column), per, ax=ax)
+    return draw(column_figures.effect, effect_of(subject, column), ax=ax)
 
 
 def neighborhood(explanation: Explanation, position: int = 0, *, ax: Axes | None = None) -> Figure:

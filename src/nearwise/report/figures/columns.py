@@ -9,8 +9,7 @@ from nearwise.report.numbers.effects import Effect
 from nearwise.report.numbers.importance import Importance
 
 
-def effect(ax: Axes, effect: Effect, per: str = "") -> None:
-    """`per` names the exposure, if the means are rates."""
+def effect(ax: Axes, effect: Effect) -> None:
     field, lines = effect.field, []
     looks = zip(effect.means, COLOURS, MARKERS, strict=False)
     fit_height(ax, 3.0)
@@ -29,7 +28,7 @@ def effect(ax: Axes, effect: Effect, per: str = "") -> None:
         for means, colour, marker in looks:
             lines += ax.plot(x, means, marker=marker, color=colour, ms=4, lw=1.8)
     if not effect.classes:
-        label = f"Per unit of {short(per, 16)}" if per else "Average prediction"
+        label = f"Per unit of {short(effect.per, 16)}" if effect.per else "Average prediction"
         amount_axis(ax, which, effect.means, label, stretch=False)
     elif len(lines) == 1:
         share_axis(ax, which, f"Chance of {short(effect.classes[0], 18)}", effect.means.max())

@@ -33,7 +33,8 @@ def actual_over_expected(ax: Axes, bands: Rows) -> None:
         ax.axvline(1, **GUIDE)
         ax.hlines(places, lows, highs, color=BLUE, alpha=0.35, lw=3)
         ax.plot(ratios, places, "o", color=BLUE, ms=6)
-        ax.set_yticks(places, [short(label, 24) for label in bands["segment"]])
+        sizes = zip(bands["segment"], bands["rows"], strict=True)
+        ax.set_yticks(places, [f"{short(label, 20)} ({rows:,})" for label, rows in sizes])
         ax.set_ylim(len(places) + 0.6, 0.4)
     else:
         ax.axhline(1, **GUIDE)

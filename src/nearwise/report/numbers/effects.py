@@ -20,6 +20,7 @@ class Effect(NamedTuple):
     values: np.ndarray  # (values,) as the table stores them
     means: np.ndarray  # (lines, values) amounts, rates or probabilities
     classes: list[str]  # of the lines; none for regression
+    per: str = ""  # what the means are rates of, if anything
 
 
 def effect(subject: Subject, name: str, fewest: int = 1) -> Effect:
@@ -37,7 +38,7 @@ def effect(subject: Subject, name: str, fewest: int = 1) -> Effect:
     estimates = estimates.reshape(len(values), len(chosen), len(classes) or 1)
     means = np.average(estimates, axis=1, weights=cases.weights[chosen]).T
     if not classes:
-        return Effect(field, values, means, [])
+        return Effect(field, values, means, [], " × ".join(fits.multipliers))
     moves = means.max(axis=1, initial=0) - means.min(axis=1, initial=1)  # no value may be shown
     moving = np.sort(np.argsort(-moves, kind="stable")[:_CLASSES])
     codes = [subject.response.positive] if len(classes) == 2 else moving.tolist()

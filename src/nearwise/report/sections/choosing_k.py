@@ -89,7 +89,8 @@ def _live_scores(fit: Fit, curves: ErrorCurves, stop: int) -> Table:
     rows.append(["Rows", *(f"{table['count'][0]:,}" for table in tables)])
     caption = "A training row is predicted from the other rows. " * ("training" in curves.splits)
     caption += (
-        "Validation rows took no part in learning what is similar."
+        "Validation rows took no part in learning what is similar. The headline scores choose k "
+        "without them too, so they can differ a little."
         if fit.settings.automatic
         else "The best of many values of k flatters itself, so the headline scores can be worse."
     )

@@ -1,5 +1,6 @@
 """Which columns matter, and how the prediction moves with them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from nearwise.report.blocks import Bar, Bars, Chart, Fold, Section, Table, Text
@@ -19,52 +20,55 @@ _BARS, _EFFECTS, _MOST_LINES = 12, 4, 500
 def section(subject: Subject, plan: Plan) -> Section:
     found = importance(subject)
     top = [name for name, clear in zip(found.columns, found.clear, strict=True) if clear][:_EFFECTS]
+    blocks = [*_importance(subject, found, top), *_effects(subject, plan, top)]
+    return Section("columns", "Columns", "Which columns matter?", blocks)
+
+
+def _importance(subject: Subject, found: Importance, top: list[str]) -> Iterator[Any]:
     score = loss_score(subject.fit)
-    error = "squared error" if score == "rase" else title(score, subject.fit).name
-    source = f"The error here is the score “{error}”"
+    error = "squared" if score == "rase" else f"the score “{title(score, subject.fit).name}”"
+    source = f"The error here is {error}"
     if found.rows < len(subject.fit.cases):
         source += f", on a sample of up to {found.rows:,} held-out rows"
     if not found.rises[0] > 0:
-        text = f"No column stands out: shuffling any one of them adds no error. {source}."
-        return Section("columns", "Columns", "Which columns matter?", [Text(text)])
-    texts = [_rise(found, rise) for rise in found.rises]
+        yield Text(f"No column stands out: shuffling any one of them adds no error. {source}.")
+        return
+    yield Text(
+        f"The model leans most on {named(top[:3])}." if top else "The rises are within noise."
+    )
+    columns = list(zip(found.columns, found.rises, found.errors, found.clear, strict=True))
     bars = [
-        Bar(name, max(rise, 0) / found.rises[0], text, clear)
-        for name, rise, text, clear in zip(
-            found.columns, found.rises, texts, found.clear, strict=True
-        )
+        Bar(name, max(rise, 0) / found.rises[0], _rise(found, rise), clear)
+        for name, rise, _, clear in columns[:_BARS]
     ]
     caption = "Grey bars may be only noise. Two columns that say the same can hide each other."
-    caption += f" {source}."
-    blocks: list[Any] = [
-        Text(
-            f"The model leans most on {named(top[:3])}." if top else "The rises are within noise."
-        ),
-        Bars("Rise in error when a column is shuffled", caption, bars[:_BARS]),
-    ]
-    if len(bars) > _BARS:
-        lines = list(
-            zip(found.columns, texts, (_rise(found, e, "±") for e in found.errors), strict=True)
-        )
+    yield Bars("Rise in error when a column is shuffled", f"{caption} {source}.", bars)
+    if len(columns) > _BARS:
+        lines = [
+            [name, _rise(found, rise), _rise(found, noise, "±")] for name, rise, noise, _ in columns
+        ]
         table = Table(["Column", "Rise in error", "Standard error"], lines[:_MOST_LINES])
         which = "The top" if len(lines) > _MOST_LINES else "All"
-        blocks.append(Fold(f"{which} {len(table.rows):,} columns", [table]))
-    if top:
-        rows = min(effects.ROWS, len(subject.fit.cases))
-        blocks.append(
-            Text(
-                f"Below, {rows} rows are all given the same value of one column, and their "
-                "predictions are averaged. This shows what the model does, not what causes what."
-            )
+        yield Fold(f"{which} {len(table.rows):,} columns", [table])
+
+
+def _effects(subject: Subject, plan: Plan, names: list[str]) -> Iterator[Any]:
+    if names:
+        yield Text(
+            f"Below, {min(effects.ROWS, len(subject.fit.cases))} rows are all given the same value "
+            "of one column, and their predictions are averaged. This shows what the model does, "
+            "not what causes what."
         )
-    per = " × ".join(subject.fits.multipliers)
-    for name in top:
+    for name in names:
         effect = effects.effect(subject, name, 1 if plan.rows else FEWEST_AVERAGED)
-        if len(effect.values):
-            some = 1 < len(effect.classes) < len(subject.response.classes)
-            caption = f"The {len(effect.classes)} classes that move the most." * some
-            blocks.append(Chart(name, caption, plan.easel.svg(figures.effect, effect, per)))
-    return Section("columns", "Columns", "Which columns matter?", blocks)
+        if not (shown := len(effect.values)):
+            continue
+        notes = []
+        if shown < len(effect.field.levels):
+            notes.append(f"The most common {shown} of {len(effect.field.levels):,} levels.")
+        if 1 < len(effect.classes) < len(subject.response.classes):
+            notes.append(f"The {len(effect.classes)} classes that move the most.")
+        yield Chart(name, " ".join(notes), plan.easel.svg(figures.effect, effect))
 
 
 def _rise(found: Importance, value: float, sign: str = "+") -> str:

@@ -39,9 +39,11 @@ def section(fits: FitSet, rows: bool) -> Section:
 def _rows(fits: FitSet, place: int) -> str:
     fit = fits.overall[place]
     name, absent = fit.cases.response.name, len(fits.table) - len(fit.cases)
+    relearns = fit.settings.automatic and fit.splits.leaves_one_out
+    scheme = "held-out folds" if relearns else fit.splits.description
     text = (
         f"“{name}” is predicted by {rule_in_words(fit)}, out of {counted(len(fit.pool), 'row')}. "
-        f"Validation: {fit.splits.description}. "
+        f"Validation: {scheme}. "
     )
     if not absent:
         return text + "No row was left out."

@@ -43,6 +43,7 @@ def section(subject: Subject, plan: Plan) -> Section | None:
 
 def _ratios(by: str, bands: Rows, plan: Plan) -> Chart:
     caption = "Above 1, predictions are too low. A bar that reaches 1 may be only noise."
+    caption += " In brackets are the rows behind it." * bool(by)
     svg = plan.easel.svg(figures.actual_over_expected, bands)
     return Chart(f"Actual over expected{by}", caption, svg)
 
