@@ -1,5 +1,7 @@
 """The chapters of a page, and the page."""
 
+from collections.abc import Iterator
+
 from nearwise import __version__
 from nearwise.model.fitset import FitSet
 from nearwise.report import verdict
@@ -31,20 +33,9 @@ def render(fits: FitSet, rows: bool, comparison: Comparison) -> str:
     if large.is_sampled(fits):
         fits = large.with_fewer_held_out(fits)
     subjects = [Subject(fits, fit, comparison) for fit in fits.overall]
-    full, brief = subjects[:MOST_FULL], subjects[MOST_FULL:][:MOST_BRIEF]
-    groups_each = (MOST_BRIEF - len(brief)) // len(full)
-    plan = Plan(Easel(), rows, _DOTS // (len(full) + bool(subjects[0].groups)))
-    briefs = min(len(fits.fits) - len(full), MOST_BRIEF)
-    brief_plan = Plan(plan.easel, rows, _DOTS // max(briefs, 4), brief=True)
-    chapters, anchors = [], {}
-    for place, subject in enumerate([*full, *brief], 1):
-        anchor = anchors[subject.name] = f"target-{place}"
-        groups = subject.groups[: groups_each if place <= len(full) else 0]
-        linked = {f"{anchor}-group-{n}": g for n, g in enumerate(groups) if len(g.predicted.rows)}
-        chapters.append(
-            _chapter(subject, anchor, plan if place <= len(full) else brief_plan, linked)
-        )
-        chapters += [_chapter(group, link, brief_plan, {}) for link, group in linked.items()]
+    shown = {f"target-{n}": each for n, each in enumerate(subjects[: MOST_FULL + MOST_BRIEF], 1)}
+    anchors = {subject.name: anchor for anchor, subject in shown.items()}
+    chapters = list(_chapters(shown, len(fits.fits), rows))
     names = [subject.name for subject in subjects]
     return fill(
         "page.html",
@@ -56,12 +47,26 @@ def render(fits: FitSet, rows: bool, comparison: Comparison) -> str:
         headlines=[
             (finding._replace(text=f"{chapter.title}: {finding.text}"), chapter.anchor)
             for chapter in chapters
-            if chapter.anchor in anchors.values()
+            if chapter.anchor in shown
             for finding, _ in chapter.findings[:2]
         ],
         chapters=chapters,
         record=record.section(fits, rows),
     )
+
+
+def _chapters(targets: dict[str, Subject], fits: int, rows: bool) -> Iterator[Chapter]:
+    """The first targets in full, each followed by its largest groups; then the rest in brief."""
+    full = list(targets.values())[:MOST_FULL]
+    groups_each = (MOST_BRIEF - (len(targets) - len(full))) // len(full)
+    briefs = min(fits - len(full), MOST_BRIEF)
+    plan = Plan(Easel(), rows, _DOTS // (len(full) + bool(full[0].groups)))
+    brief = Plan(plan.easel, rows, _DOTS // max(briefs, 4), brief=True)
+    for place, (anchor, subject) in enumerate(targets.items()):
+        groups = subject.groups[: groups_each if place < MOST_FULL else 0]
+        linked = {f"{anchor}-group-{n}": g for n, g in enumerate(groups) if len(g.predicted.rows)}
+        yield _chapter(subject, anchor, plan if place < MOST_FULL else brief, linked)
+        yield from (_chapter(group, link, brief, {}) for link, group in linked.items())
 
 
 def _chapter(subject: Subject, anchor: str, plan: Plan, groups: dict[str, Subject]) -> Chapter:

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearwise.report.figures.canvas import BLUE, DOTS, GUIDE, ORANGE, legend, short
+from nearwise.report.figures.canvas import BLUE, DOTS, GUIDE, ORANGE, PALE, legend, short
 from nearwise.report.figures.scales import amount_axis, field_axis
 from nearwise.report.numbers.amounts import Dots, Drift, Pull
 from nearwise.space.table import Field
@@ -29,7 +29,7 @@ def residual_by_predicted(ax: Axes, dots: Dots, stop: int = 0) -> None:
 
 def pull(ax: Axes, slices: Pull) -> None:
     places = np.arange(1, len(slices.actual) + 1)
-    ax.vlines(places, slices.actual, slices.predicted, color="#b4bdc6", lw=1.2)
+    ax.vlines(places, slices.actual, slices.predicted, color=PALE, lw=1.2)
     lines = ax.plot(places, slices.actual, "s", color=ORANGE, ms=6)
     lines += ax.plot(places, slices.predicted, "o-", color=BLUE, ms=6, lw=1.5)
     amount_axis(ax, "y", np.array(slices), "Average")

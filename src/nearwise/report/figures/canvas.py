@@ -23,6 +23,7 @@ BLUE, ORANGE, GREEN, PINK, SKY, AMBER = COLOURS = (
 MARKERS = "os^DvP"
 DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (6, 1)), (0, (3, 1, 1, 1, 1, 1)))
 INK, GREY, RULE, WASH = "#1c2733", "#5c6875", "#e4e8ec", "#e6f1f8"
+PALE = "#b4bdc6"
 GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 3))}
 DOTS = "dots"  # the gid of dots that the page draws itself, so that it can move them
 _LEGEND_WIDTH = 58  # letters
@@ -43,7 +44,7 @@ def draw(drawing: Callable[..., None], *numbers: Any, ax: Axes | None = None) ->
     if ax is None:
         ax = Picture(figsize=SIZE, layout="constrained").add_subplot()
     ax.spines[["top", "right"]].set_visible(False)
-    ax.spines[["left", "bottom"]].set_color("#b4bdc6")
+    ax.spines[["left", "bottom"]].set_color(PALE)
     ax.tick_params(length=0, pad=5, labelsize=9.5, labelcolor=GREY)
     ax.grid(color=RULE, linewidth=0.7)
     ax.set_axisbelow(True)

@@ -13,6 +13,7 @@ from nearwise.report.figures.canvas import (
     DASHES,
     GUIDE,
     INK,
+    PALE,
     fit_height,
     legend,
     short,
@@ -107,7 +108,7 @@ def _curves(
     # Precision is not linear between thresholds, so it is drawn in steps.
     style = "default" if roc else "steps-pre"
     for place in set(range(len(rankings))) - set(named):
-        ax.plot(*points[place], color="#b4bdc6", lw=0.7, drawstyle=style)
+        ax.plot(*points[place], color=PALE, lw=0.7, drawstyle=style)
     lines, labels = [], []
     for place, colour, dash in zip(named, COLOURS, DASHES, strict=False):
         lines += ax.plot(*points[place], color=colour, linestyle=dash, lw=1.8, drawstyle=style)

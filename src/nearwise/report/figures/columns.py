@@ -3,7 +3,16 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from nearwise.report.figures.canvas import BLUE, COLOURS, INK, MARKERS, fit_height, legend, short
+from nearwise.report.figures.canvas import (
+    BLUE,
+    COLOURS,
+    INK,
+    MARKERS,
+    PALE,
+    fit_height,
+    legend,
+    short,
+)
 from nearwise.report.figures.scales import amount_axis, field_axis, share_axis
 from nearwise.report.numbers.effects import Effect
 from nearwise.report.numbers.importance import Importance
@@ -42,7 +51,7 @@ def importance(ax: Axes, found: Importance, most: int) -> None:
     rises, reach = found.rises[:most], 2 * found.errors[:most]
     places = np.arange(len(rises))
     fit_height(ax, max(2.0, 0.8 + 0.25 * len(rises)))
-    ax.barh(places, rises, 0.65, color=np.where(found.clear[:most], BLUE, "#b4bdc6").tolist())
+    ax.barh(places, rises, 0.65, color=np.where(found.clear[:most], BLUE, PALE).tolist())
     ax.hlines(places, rises - reach, rises + reach, color=INK, lw=1)
     ax.set_yticks(places, [short(name) for name in found.columns[:most]])
     ax.set_ylim(len(rises) - 0.5, -0.5)
