@@ -125,7 +125,8 @@ def contest(fault, options):
         results.append([average_precision_score(hit, each) for each in (scores, peer(X, y))])
         progress(fault, task.name, *results[-1])
     ours, theirs = np.transpose(results)
-    return fault, len(ours), f"{ours.mean():.3f}", f"{theirs.mean():.3f}", (ours < theirs).sum()
+    lost = (ours.round(3) < theirs.round(3)).sum()
+    return fault, len(ours), f"{ours.mean():.3f}", f"{theirs.mean():.3f}", lost
 
 
 def ranking(options):

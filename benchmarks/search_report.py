@@ -33,7 +33,7 @@ class Result(NamedTuple):
         return [
             *_describe(self.shape),
             f"{self.method} {1000 * self.seconds:.1f}",
-            f"{self.peer} {1000 * self.peer_seconds:.1f}" + "†" * (self.peer_right < 0.999),
+            f"{self.peer} {1000 * self.peer_seconds:.1f}" + "†" * bool(self.peer_right < 0.999),
             f"**{self.ratio:.1f}**",
             f"{'' if self.scikit_learn_measured else '~'}{over_scikit_learn:.0f}",
             f"{self.seconds / self.better_method_seconds:.2f}",

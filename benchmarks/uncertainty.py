@@ -92,7 +92,10 @@ def compare_ranges(options, classes):
     coverages, sizes = np.transpose(results)  # each (ours and theirs, tables)
     rows = [
         ("Mean coverage", *(f"{each.mean():.1%}" for each in coverages)),
-        ("Lowest on over 2,000 rows", *(f"{each[large].min(initial=1):.1%}" for each in coverages)),
+        (
+            "Lowest on over 2,000 rows",
+            *(f"{min(each[large], default=np.nan):.1%}" for each in coverages),
+        ),
         ("Mean size", *(f"{each.mean():.2f}" for each in sizes))
         if classes
         else ("Interval score, as a ratio", f"{geometric_mean(sizes[0] / sizes[1]):.2f}", 1),
