@@ -135,5 +135,6 @@ def with_names(
 
 def _check_separation(cases: Cases) -> None:
     if cases.separation in ("groups", "time") and not cases.can_validate:
-        reason = "one group" if cases.separation == "groups" else "no earlier rows to learn from"
+        reason = "one group" if cases.separation == "groups" else "no earlier rows"
+        reason += " of another group" * cases.has_groups_in_time
         raise InputError(f"No row can be validated, as the table has {reason}. Check that column.")

@@ -60,10 +60,7 @@ class Ratio(Struct, frozen=True, tag="ratio"):
         return summaries * self._factors(trend[:, 0]) * self.balance
 
     def check(self) -> None:
-        require(
-            0 <= self.strength <= 2 and self.balance > 0,
-            "the correction is out of range",
-        )
+        require(0 <= self.strength <= 2 and self.balance > 0, "the correction is out of range")
 
     def _factors(self, trend: np.ndarray) -> np.ndarray:
         logs = self.strength * np.minimum(trend, self.ceiling)

@@ -44,9 +44,8 @@ def save(fits: FitSet, path: str | os.PathLike[str]) -> None:
             "A model whose weights are a function cannot be saved, because a model file holds no "
             "code. Use one of the named weights, or pickle the estimator."
         )
-    arrays: dict[
-        int, tuple[str, np.ndarray]
-    ] = {}  # by identity, so that shared ones are saved once
+    # By identity, so that shared arrays are saved once, and are still shared when loaded.
+    arrays: dict[int, tuple[str, np.ndarray]] = {}
 
     def name_array(value: Any) -> Any:
         if isinstance(value, np.generic):

@@ -1,13 +1,13 @@
 """All the fits of one table, and how a new table's rows reach the right one."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from msgspec import Struct
 
 from nearwise.errors import InputError, at_command_line, option, suggestion, unknown_name
-from nearwise.model.batches import take_rows
+from nearwise.model.batches import join_in_order, take_rows
 from nearwise.model.cases import Response
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.settings import Settings
@@ -17,6 +17,7 @@ from nearwise.space.hashing import hash_rows
 from nearwise.space.table import Field, Table
 
 ROLES = ("id", "by", "weight", "group", "time", "split", "exposure", "offset")
+Answer = TypeVar("Answer", np.ndarray, dict[str, np.ndarray])
 
 
 class Origin(Struct, frozen=True):
@@ -142,16 +143,14 @@ class FitSet(Struct):
             yield fits[int(groups[rows[0]])], rows
 
     def apply(
-        self, function: Callable[[Fit, Queries], np.ndarray], response: Response, queries: Queries
-    ) -> np.ndarray:
+        self, function: Callable[[Fit, Queries], Answer], response: Response, queries: Queries
+    ) -> Answer:
         """Call `function` on each fit's rows, and put its results back in the queries' order."""
         routes = list(self.route(response, queries))
         if len(routes) == 1:
             return function(routes[0][0], queries)
-        parts = np.concatenate([function(fit, queries.take(rows)) for fit, rows in routes])
-        results = np.empty_like(parts)
-        results[np.concatenate([rows for _, rows in routes])] = parts
-        return results
+        parts = [function(fit, queries.take(rows)) for fit, rows in routes]
+        return join_in_order(parts, [rows for _, rows in routes])
 
     def estimate(self, response: Response, queries: Queries) -> np.ndarray:
         """(m,) amounts or (m, classes) probabilities."""

@@ -62,13 +62,8 @@ def read_fits(
     readouts: Sequence[Callable[[Fit], Readout]] = (),
 ) -> Results:
     """`read_model` for a table's rows, each by the fit of its group."""
-    results: Results = {}
-    for fit, rows in fits.route(response, queries):
-        if len(rows) == len(queries.values):
-            return read_model(fit.model, queries, [make(fit) for make in readouts])
-        parts = read_model(fit.model, queries.take(rows), [make(fit) for make in readouts])
-        for name, part in parts.items():
-            if name not in results:
-                results[name] = np.empty((len(queries.values), *part.shape[1:]), part.dtype)
-            results[name][rows] = part
-    return results
+
+    def read(fit: Fit, part: Queries) -> Results:
+        return read_model(fit.model, part, [make(fit) for make in readouts])
+
+    return fits.apply(read, response, queries)

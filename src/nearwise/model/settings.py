@@ -80,11 +80,11 @@ class Settings(Struct, frozen=True, kw_only=True):
         one_of("loss", self.loss, LOSSES[self.task])
         one_of("copies", self.copies, ("auto", "exclude", "count"))
         if self.p != "inf":
-            number_within("p", self.p, "a number from 1 up", low=1)
+            _at_least("p", self.p, 1, "a number from 1 up")
         if not (is_number(self.power) and 1 < self.power < 2):
             raise invalid("power", self.power, "a number between 1 and 2")
         if self.credibility != "auto":
-            number_within("credibility", self.credibility, "'auto' or a number from 0 up")
+            _at_least("credibility", self.credibility, 0, "'auto' or a number from 0 up")
         if self.cap is not None and not (is_number(self.cap) and self.cap > 0):
             raise invalid("cap", self.cap, "a positive amount")
         if not (is_whole(self.random_state) and 0 <= self.random_state < 2**63):
@@ -94,7 +94,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         for name in ("feature_weights", "class_weight"):
             if isinstance(weights := getattr(self, name), Mapping):
                 for weight in weights.values():
-                    number_within(name, weight, "made of numbers from 0 up")
+                    _at_least(name, weight, 0, "made of numbers from 0 up")
 
 
 def settings_from(given: Mapping[str, Any]) -> Settings:
@@ -135,8 +135,6 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
         raise invalid(name, value, f"one of {listed(choices, 12)}")
 
 
-def number_within(
-    name: str, value: Any, wanted: str, low: float = 0.0, high: float = np.inf
-) -> None:
-    if not (is_number(value) and low <= value <= high):
+def _at_least(name: str, value: Any, low: float, wanted: str) -> None:
+    if not (is_number(value) and value >= low):
         raise invalid(name, value, wanted)

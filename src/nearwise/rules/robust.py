@@ -92,34 +92,48 @@ def _clipped_mean(runs: Runs, outcomes: Outcomes, low: float, high: float) -> tu
 
 
 @kernel
+def _plain_quantile(runs: Runs, outcomes: Outcomes, share: float) -> float:
+    # Not literals, for each of which Numba would compile `_quantile` again.
+    return _quantile(runs, outcomes, np.float64(0), np.bool_(False), share)
+
+
+@kernel
+def _trimmed_mean(runs: Runs, outcomes: Outcomes) -> float:
+    low, high = _plain_quantile(runs, outcomes, TRIM), _plain_quantile(runs, outcomes, 1 - TRIM)
+    clipped = _clipped_mean(runs, outcomes, low, high)[0]
+    return min(max((clipped - TRIM * (low + high)) / (1 - 2 * TRIM), low), high)
+
+
+@kernel
+def _huber_mean(runs: Runs, outcomes: Outcomes) -> float:
+    estimate = _plain_quantile(runs, outcomes, 0.5)
+    deviation = DEVIATIONS_PER_MAD * _quantile(runs, outcomes, estimate, np.bool_(True), 0.5)
+    limit = HUBER_LIMIT * deviation
+    for _ in range(100 if limit > 0 else 0):
+        clipped, inside = _clipped_mean(runs, outcomes, estimate - limit, estimate + limit)
+        # Newton's step. Its cap of twice the plain step is what guarantees convergence.
+        step = (clipped - estimate) / max(inside, 0.51)
+        estimate += step
+        if abs(step) <= _EXACTLY * limit:
+            break
+    return estimate
+
+
+@kernel
 def summarise(
     voters: Voters, ballot: Ballot, outcomes: Outcomes, kind: int, fallback: float
 ) -> np.ndarray:
     """(m,) summaries of SORTED voters; `kind` indexes ROBUST. `fallback` where nobody votes."""
     summaries = np.empty(len(ballot.stops))
-    # Literals would each compile `_quantile` again.
-    zero, plain, folded = np.float64(0), np.bool_(False), np.bool_(True)
     for query in range(len(summaries)):
         start, stop = voters.offsets[query], ballot.stops[query]
         runs = ballot.says[start:stop], voters.starts[start:stop], voters.counts[start:stop]
         if start == stop:
-            estimate = fallback
+            summaries[query] = fallback
+        elif kind == _MEDIAN:
+            summaries[query] = _plain_quantile(runs, outcomes, 0.5)
         elif kind == _TRIMMED:
-            low = _quantile(runs, outcomes, zero, plain, TRIM)
-            high = _quantile(runs, outcomes, zero, plain, 1 - TRIM)
-            clipped = _clipped_mean(runs, outcomes, low, high)[0]
-            estimate = min(max((clipped - TRIM * (low + high)) / (1 - 2 * TRIM), low), high)
+            summaries[query] = _trimmed_mean(runs, outcomes)
         else:
-            estimate = _quantile(runs, outcomes, zero, plain, 0.5)
-        if start < stop and kind > _TRIMMED:
-            deviation = DEVIATIONS_PER_MAD * _quantile(runs, outcomes, estimate, folded, 0.5)
-            limit = HUBER_LIMIT * deviation
-            for _ in range(100 if limit > 0 else 0):
-                clipped, inside = _clipped_mean(runs, outcomes, estimate - limit, estimate + limit)
-                # Newton's step. Its cap of twice the plain step is what guarantees convergence.
-                step = (clipped - estimate) / max(inside, 0.51)
-                estimate += step
-                if abs(step) <= _EXACTLY * limit:
-                    break
-        summaries[query] = estimate
+            summaries[query] = _huber_mean(runs, outcomes)
     return summaries

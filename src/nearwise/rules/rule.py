@@ -12,7 +12,7 @@ from nearwise.records import require
 from nearwise.rules import linear, robust, summaries
 from nearwise.rules.outcomes import Outcomes
 from nearwise.rules.voters import Detail, Voters
-from nearwise.rules.weights import KERNELS, TIES, WEIGHTS, Ballot, cast
+from nearwise.rules.weights import KERNELS, TIES, WEIGHTS, Ballot, apply_callable, cast
 
 SUMMARIES = ("mean", *robust.ROBUST, "linear")
 
@@ -67,15 +67,14 @@ class Electorate(NamedTuple):
 
 
 def ballot_for(rule: Rule, voters: Voters, electorate: Electorate) -> Ballot:
-    return cast(
-        voters,
-        rule.k,
-        rule.weights,
-        rule.ties,
-        electorate.dimensions,
-        rule.bandwidth,
-        rule.head_start,
-    )
+    """Who votes under a rule, and with what say."""
+    ballot = Ballot(np.empty(len(voters.queries), np.int64), np.empty(len(voters.counts)))
+    kind = WEIGHTS.index("uniform" if callable(rule.weights) else rule.weights)
+    shape = electorate.dimensions, float(rule.bandwidth), float(rule.head_start)
+    cast(voters, rule.k, kind, TIES.index(rule.ties), *shape, *ballot)
+    if callable(rule.weights):
+        apply_callable(voters, ballot, rule.weights)
+    return ballot
 
 
 def estimates(

@@ -60,20 +60,9 @@ def gather(
         if _gather(chunk, outcomes, ends, barred, n_classes, pooled, offsets, *arrays):
             break
         room *= 3
-    distances, counts, masses, values, starts = (array[: offsets[-1]] for array in arrays)
-    slack = tolerance.absolute[queries]
-    return Voters(
-        queries,
-        offsets,
-        distances,
-        counts,
-        masses,
-        values,
-        starts,
-        chunk.beyond,
-        slack,
-        tolerance.relative,
-    )
+    filled = [array[: offsets[-1]] for array in arrays]
+    per_query = chunk.beyond, tolerance.absolute[queries]
+    return Voters._make([queries, offsets, *filled, *per_query, tolerance.relative])
 
 
 @kernel

@@ -9,21 +9,12 @@ from nearwise.compiling import kernel
 from nearwise.errors import InputError
 from nearwise.rules.voters import Voters
 
-WEIGHTS = (
-    "uniform",
-    "distance",
-    "triangular",
-    "epanechnikov",
-    "gaussian",
-    "optimal",
-    "exponential",
-)
-KERNELS = WEIGHTS[2:5]  # these need the first distance beyond the neighbourhood
-_UNIFORM, _DISTANCE, _TRIANGULAR, _EPANECHNIKOV, _GAUSSIAN, _OPTIMAL, _EXPONENTIAL = range(
-    len(WEIGHTS)
-)
+# The kernels need the first distance beyond the neighbourhood.
+KERNELS = ("triangular", "epanechnikov", "gaussian")
+WEIGHTS = ("uniform", "distance", *KERNELS, "optimal", "exponential")
+_UNIFORM, _DISTANCE, _TRIANGULAR, _EPANECHNIKOV, _GAUSSIAN, _OPTIMAL, _EXPONENTIAL = range(7)
 TIES = ("share", "all", "random")
-_SHARE, _ALL, _RANDOM = range(len(TIES))
+_SHARE, _ALL, _RANDOM = range(3)
 
 
 class Ballot(NamedTuple):
@@ -33,27 +24,7 @@ class Ballot(NamedTuple):
     says: np.ndarray  # (voters,) per unit of mass; undefined past a query's stop
 
 
-def cast(
-    voters: Voters,
-    k: int,
-    weights: str | Callable[[np.ndarray], np.ndarray],
-    ties: str,
-    dimensions: int,
-    bandwidth: float = 1.0,
-    head_start: float = 0.0,
-) -> Ballot:
-    """The ballot for k neighbours. Random ties must have been drawn already."""
-    ballot = Ballot(np.empty(len(voters.queries), np.int64), np.empty(len(voters.counts)))
-    kind = _UNIFORM if callable(weights) else WEIGHTS.index(weights)
-    _cast(
-        voters, k, kind, TIES.index(ties), dimensions, float(bandwidth), float(head_start), *ballot
-    )
-    if callable(weights):
-        _apply_callable(voters, ballot, weights)
-    return ballot
-
-
-def _apply_callable(
+def apply_callable(
     voters: Voters, ballot: Ballot, weights: Callable[[np.ndarray], np.ndarray]
 ) -> None:
     """Call `weights` as scikit-learn does, on a (queries, neighbours) array of each width."""
@@ -79,7 +50,39 @@ def _optimal_total(places: int, k: int, dimensions: int) -> float:
 
 
 @kernel
-def _cast(
+def _weigh_by_rank(
+    distances: np.ndarray,
+    counts: np.ndarray,
+    relative: float,
+    slack: float,
+    last_block: int,
+    places: int,
+    dimensions: int,
+    says: np.ndarray,
+) -> None:
+    """Multiply one query's says by the optimal weights, averaged over each block of tied voters.
+
+    Those from `last_block` on are tied with the k-th.
+    """
+    block = before = 0
+    while block < len(says):
+        stop = len(says)
+        if block < last_block:
+            stop, limit = block + 1, distances[block] * (1 + relative) + slack
+            while stop < last_block and distances[stop] <= limit:
+                stop += 1
+        after = before
+        for voter in range(block, stop):
+            after += counts[voter]
+        total = _optimal_total(after, places, dimensions)
+        total -= _optimal_total(before, places, dimensions)
+        for voter in range(block, stop):
+            says[voter] *= total / (min(after, places) - before)
+        block, before = stop, after
+
+
+@kernel
+def cast(
     voters: Voters,
     k: int,
     kind: int,
@@ -90,7 +93,10 @@ def _cast(
     stops: np.ndarray,
     says: np.ndarray,
 ) -> None:
-    """Fill the ballot. A query with fewer than k allowed rows uses those it has."""
+    """Fill a ballot's `stops` and `says`. `kind` indexes WEIGHTS, and `ties` TIES.
+
+    Random ties must have been drawn already. A query with fewer than k allowed rows uses them all.
+    """
     distances, counts = voters.distances, voters.counts
     for query in range(len(stops)):
         start, last = voters.offsets[query], voters.offsets[query + 1]
@@ -134,20 +140,10 @@ def _cast(
                 behind += head_start * (nearest == 0 < distances[voter])
                 says[voter] *= np.exp(-min(behind, 200.0))
         elif kind == _OPTIMAL:
-            voter, before = start, 0
-            while voter < stop:
-                limit = distances[voter] * (1 + voters.relative) + slack
-                block, after = voter, before
-                while voter < stop and (
-                    block >= tied_start or (voter < tied_start and distances[voter] <= limit)
-                ):
-                    after += counts[voter]
-                    voter += 1
-                total = _optimal_total(after, places, dimensions)
-                total -= _optimal_total(before, places, dimensions)
-                for tied in range(block, voter):
-                    says[tied] *= total / (min(after, places) - before)
-                before = after
+            _weigh_by_rank(
+                distances[start:stop], counts[start:stop], voters.relative, slack,
+                tied_start - start, places, dimensions, says[start:stop],
+            )  # fmt: skip
         elif kind != _UNIFORM:
             # With no row beyond, this is infinite and the weights come out uniform.
             width = distances[tied_stop] if tied_stop < last else voters.beyond[query]

@@ -21,9 +21,7 @@ _MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 
 def from_series(name: str, native: Any, place: Place, as_levels: bool = False) -> Column:
     """Read a pandas or polars series; `as_levels` makes a category of anything."""
-    if nw.dependencies.is_pandas_series(
-        native
-    ):  # its usual types are much quicker to read directly
+    if nw.dependencies.is_pandas_series(native):  # its usual types are quicker to read directly
         if native.dtype.name.startswith("period"):
             native = native.dt.to_timestamp()
         if native.dtype.kind in "OU":
