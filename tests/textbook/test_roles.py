@@ -39,13 +39,18 @@ def test_copies_in_different_groups_do_not_vouch_for_each_other(copies):
     assert model.evaluate()["rase"] > 0.9
 
 
-@pytest.mark.parametrize("estimator", [KNNRegressor, AutoKNNRegressor])
-def test_groups_that_recur_in_time_keep_real_skill_and_lend_no_false_one(estimator):
+@pytest.mark.parametrize("validation", ["loo", 4, 0.25])
+def test_a_learned_model_takes_no_skill_from_groups_that_recur_in_time(validation):
     draw, groups = np.random.default_rng(2), np.arange(1500) % 30
     traits = draw.normal(size=(30, 6))[groups] + draw.normal(0, 0.01, (1500, 6))
     by_group = draw.normal(size=30)[groups] + draw.normal(0, 0.1, 1500)
-    assert estimator(time="row").fit(traits, by_group, groups=groups).evaluate()["r2"] < 0.1
-    places = draw.normal(size=(1500, 2))
+    model = AutoKNNRegressor(time="row", validation=validation).fit(traits, by_group, groups=groups)
+    assert model.evaluate()["r2"] < 0.1
+
+
+@pytest.mark.parametrize("estimator", [KNNRegressor, AutoKNNRegressor])
+def test_groups_that_recur_in_time_cost_no_real_skill(estimator):
+    places, groups = np.random.default_rng(2).normal(size=(1500, 2)), np.arange(1500) % 30
     scores = estimator(time="row").fit(places, places.sum(axis=1), groups=groups).evaluate()
     assert scores["r2"] > 0.95
     assert scores["count"] >= 1250

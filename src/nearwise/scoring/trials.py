@@ -84,7 +84,9 @@ def _relearn(fit: Fit) -> Iterator[Lesson]:
     if settings.automatic:
         spare = fit.memo["spare"] if "spare" in fit.memo else spare_fold(cases, splits, settings)
         validated = validated if spare is None else validated[spare[1]]
-        took_part = spare is None and bool(np.isin(validated, fit.pool).any())
+        # A holdout by time shares its groups with the rows that were learned from.
+        seen = cases.has_groups_in_time or bool(np.isin(validated, fit.pool).any())
+        took_part = spare is None and seen
     else:
         took_part = len(textbook.candidate_rules(cases, splits, settings)) > 1
     if not took_part:
@@ -94,6 +96,8 @@ def _relearn(fit: Fit) -> Iterator[Lesson]:
     parts = list(_telling_folds(cases.take(validated), settings.random_state))
     for kept, held in parts or [(np.empty(0, np.int64), np.arange(len(validated)))]:
         kept = np.sort(np.concatenate([others, validated[kept]]))
+        if cases.has_groups_in_time:
+            kept = kept[~np.isin(cases.units[kept], cases.units[validated[held]])]
         if len(splits.take(kept).pool(settings.refit)):
             yield Lesson(_learn_from(fit, kept), validated[held])
 

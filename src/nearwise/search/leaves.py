@@ -107,7 +107,7 @@ def _follow_cycles(X: np.ndarray, rows: np.ndarray, spare: np.ndarray) -> None:
         if rows[first] == first:
             continue
         copy_words(spare, at(X, first * width), 2 * width)
-        place = first
+        place = np.int64(first)
         while rows[place] != first:
             source = np.int64(rows[place])
             prefetch(at(X, rows[source] * width))
