@@ -111,6 +111,12 @@ def test_neighbors_count_rows_from_one(run):
     assert asked.select("neighbor", "distance").rows() == [(3, 0.5), (2, 3.5)]
 
 
+def test_neighbors_take_the_power_as_fit_does(run):
+    Path("a.csv").write_text("x,y\n0,0\n3,4\n")
+    for options, distance in {"": 5, "--p 1": 7, "--p inf": 4}.items():
+        assert run("neighbors a.csv -k 1 --scale none", options).table[0, "distance"] == distance
+
+
 @pytest.mark.parametrize(
     ("content", "arguments", "message"),
     [
@@ -233,6 +239,20 @@ def test_a_workbook_keeps_the_empty_rows_of_its_input(run, lots):
     sheets = pl.read_excel("gap.xlsx", sheet_id=0, drop_empty_rows=False)
     assert sheets["predictions"]["prediction"].is_null().arg_true().to_list() == [2]
     assert sheets["neighbours"]["query"].unique().sort().to_list() == [1, 2, 4, 5, 6]
+
+
+def test_every_kind_of_input_reaches_a_workbook_and_an_explanation(run, lots):
+    run(FIT)
+    Path("parts").mkdir()
+    lots[200:220].write_parquet("parts/1.parquet")
+    lots[220:].write_parquet("parts/2.parquet")
+    expected = run("predict m.nearwise new.csv").table["prediction"]
+    typed = " ".join(f"--set {name}={lots[200, name]}" for name in PREDICTORS)
+    for source, rows in {"parts": 40, typed: 1}.items():
+        assert run("predict m.nearwise", source, "-o p.xlsx").status == 0
+        assert_allclose(pl.read_excel("p.xlsx")["prediction"], expected[:rows])
+    in_folder, in_file = (run(f"explain m.nearwise {n} --row 30") for n in ("parts", "new.csv"))
+    assert (in_folder.status, in_folder.out) == (0, in_file.out)
 
 
 def test_predict_counts_the_rows_outside_the_data(run, lots):

@@ -54,3 +54,13 @@ def test_outcomes_that_training_lacked_are_scored_as_new(run, lots):
     run(FIT)
     later, new = (run(f"evaluate m.nearwise {name} --json") for name in ("later.csv", "new.csv"))
     assert json.loads(later.out)["scores"] == pytest.approx(json.loads(new.out)["scores"])
+
+
+def test_predict_on_a_cluster_recognises_it_too(run, lots):
+    distributed = pytest.importorskip("distributed")
+    run(FIT)
+    in_process = {"processes": False, "protocol": "inproc", "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **in_process) as cluster:
+        there = run("predict m.nearwise lots.csv --scheduler", cluster.scheduler_address)
+    assert RECOGNISED in there.err
+    assert there.out == run("predict m.nearwise lots.csv").out

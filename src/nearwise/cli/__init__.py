@@ -26,7 +26,7 @@ app = App(
     name="nearwise",
     help="Predict a column of a table from the most similar past cases.",
     version=__version__,
-    help_format="plaintext",
+    help_format="markdown",
     default_parameter=Parameter(negative_iterable=(), negative_none=(), show_default=False),
     result_action="return_value",
 )

@@ -7,6 +7,7 @@ from nearwise.cli.inputs.options import (
     Data,
     DistanceOptions,
     Flag,
+    Json,
     MachineOptions,
     ModelOptions,
     Output,
@@ -41,7 +42,7 @@ def audit(
     data_value: Flag = False,
     importance: Flag = False,
     stress: Flag = False,
-    json: Flag = False,
+    json: Json = False,
     distance: DistanceOptions = DistanceOptions(),
     machine: MachineOptions = MachineOptions(),
     reading: ReadingOptions = ReadOptions(),
@@ -67,8 +68,6 @@ def audit(
         Also measure each column's importance, by shuffling it.
     stress
         Also test how several rules stand up to added label noise and outliers.
-    json
-        Print the results as JSON.
     """
     check_outputs([output, review], [data, corrections])
     from nearwise.cli.inputs.training import prepare

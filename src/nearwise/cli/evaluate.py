@@ -1,15 +1,15 @@
 """``nearwise evaluate``."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nearwise.cli.inputs.options import (
     ComparisonOptions,
     Data,
-    Flag,
+    Json,
     MachineOptions,
     ReadingOptions,
+    SavedModel,
     Scheduler,
     Targets,
 )
@@ -27,13 +27,13 @@ Scored = tuple["Frame", list["Predicted"]]  # rows, and each response's predicti
 
 
 def evaluate(
-    model: Path,
+    model: SavedModel,
     data: Data,
     /,
     *,
     target: Targets = (),
     weight: str | None = None,
-    json: Flag = False,
+    json: Json = False,
     comparing: ComparisonOptions = ComparisonOptions(),
     machine: MachineOptions = MachineOptions(),
     scheduler: Scheduler = None,
@@ -43,16 +43,12 @@ def evaluate(
 
     Parameters
     ----------
-    model
-        A file saved by fit --model.
     data
         The rows to score: a file of any length, a folder of Parquet files, or - for standard input.
     target
         The column of true outcomes, if its name is not the one in training.
     weight
         A column of case weights. By default the one used in training, if the table has it.
-    json
-        Print the results as JSON.
     """
     from nearwise.cli.inputs.models import opened
     from nearwise.cli.inputs.queries import look_ahead, read_queries

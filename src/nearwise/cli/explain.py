@@ -1,11 +1,17 @@
 """``nearwise explain``."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from nearwise.cli.inputs.options import Data, Flag, MachineOptions, ReadingOptions, Typed
+from nearwise.cli.inputs.options import (
+    Data,
+    Flag,
+    MachineOptions,
+    ReadingOptions,
+    SavedModel,
+    Typed,
+)
 from nearwise.cli.outputs import console
 from nearwise.errors import InputError, notify
 from nearwise.tables.options import ReadOptions
@@ -17,13 +23,13 @@ _MOST_UNASKED = 10  # rows explained without --row
 
 
 def explain(
-    model: Path,
+    model: SavedModel,
     data: Data | None = None,
     /,
     *,
     row: Annotated[tuple[int, ...], Parameter(consume_multiple=True)] = (),
     typed: Typed = (),
-    target: str | None = None,
+    target: Annotated[str | None, Parameter(alias="-t")] = None,
     max_listed: int | None = None,
     json: Flag = False,
     machine: MachineOptions = MachineOptions(),
@@ -33,14 +39,11 @@ def explain(
 
     Parameters
     ----------
-    model
-        A file saved by fit --model.
     data
-        The table that holds the row, or - for standard input. By default the training table.
+        The rows: a file, a folder of Parquet files, or - for standard input. By default the
+        training table.
     row
         Which row to explain, counting from 1. Give several for several.
-    typed
-        COLUMN=VALUE, repeated: one case without a file, or a column that the file lacks.
     target
         With several targets, which one. By default each.
     max_listed
@@ -85,17 +88,15 @@ def explain(
         for _, why in results:
             why.checks  # noqa: B018 - the slow part, done before anything is printed
     if json:
-        console.say_json(
-            console.by_target([{"target": name, **_plain(why)} for name, why in results])
-        )
+        console.say_json(console.by_target([_plain(name, why) for name, why in results]))
     else:
         _print([why for _, why in results])
 
 
-def _plain(why: "Explanation") -> dict[str, Any]:
+def _plain(target: str, why: "Explanation") -> dict[str, Any]:
     sentences = [why.sentences(position) for position in range(len(why))]
     tables = {"checks": why.checks, "neighbors": why.neighbors, "what_if": why.what_if}
-    return {"sentences": sentences, **tables}
+    return {"target": target, "sentences": sentences, **tables}
 
 
 def _print(explanations: list["Explanation"]) -> None:

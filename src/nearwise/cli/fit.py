@@ -7,10 +7,11 @@ from nearwise.cli.inputs.options import (
     ComparisonOptions,
     Data,
     DistanceOptions,
-    Flag,
+    Json,
     MachineOptions,
     ModelOptions,
     ReadingOptions,
+    Records,
     Scheduler,
 )
 from nearwise.cli.outputs import console
@@ -26,10 +27,10 @@ def fit(
     options: ModelOptions,
     model: Path | None = None,
     report: Path | None = None,
-    rows: bool = True,
+    rows: Records = True,
     predictions: Path | None = None,
     corrections: Path | None = None,
-    json: Flag = False,
+    json: Json = False,
     comparing: ComparisonOptions = ComparisonOptions(),
     distance: DistanceOptions = DistanceOptions(),
     machine: MachineOptions = MachineOptions(),
@@ -46,14 +47,10 @@ def fit(
         Save the model to this file.
     report
         Save a report to this HTML file.
-    rows
-        Whether the report shows individual records, as it does by default.
     predictions
         Save the table with each row predicted from the other rows.
     corrections
         Apply this review list from audit before fitting. DATA itself is not changed.
-    json
-        Print the results as JSON.
     """
     if scheduler is not None:
         from nearwise.cli.inputs.models import refuse_on_cluster

@@ -1,6 +1,6 @@
 """``nearwise neighbors``."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -15,6 +15,11 @@ from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from nearwise.tables import Reading
 
 
 def neighbors(
@@ -43,11 +48,12 @@ def neighbors(
     """
     check_outputs([output], [data, query])
     import numpy as np
+    from msgspec.structs import replace
 
     from nearwise.cli.inputs.settings import layout_for
     from nearwise.cli.inputs.training import read_frame
     from nearwise.fitting.layout import no_usable_predictor, read_predictors
-    from nearwise.model.settings import Settings, invalid
+    from nearwise.model.settings import invalid, settings_from
     from nearwise.search import NeighborIndex
     from nearwise.space.frame import Frame, result_table
     from nearwise.space.scaled import fit_scaled
@@ -58,16 +64,17 @@ def neighbors(
     ids = [frame.resolve(distance.id)] if distance.id else []
     layout = layout_for(frame, distance, {})
     table, weights, _ = read_predictors(frame, layout, [], ids, np.arange(frame.height))
-    scale = distance.scale or "standard"
-    Settings(task="regression", scale=scale, feature_weights=weights).check()
+    given = {"scale": distance.scale or "standard", "metric": distance.metric, "p": distance.p}
+    settings = settings_from({"task": "regression", **given})
+    replace(settings, feature_weights=weights).check()
     if not 1 <= k <= (most := frame.height - (query is None)):
         raise invalid("k", k, f"from 1 to {most:,}, the number of rows to choose from")
-    space = fit_scaled(table, scale, weights)
+    space = fit_scaled(table, settings.scale, weights)
     matrix = space.encode(table.values)
     if not matrix.any():
         raise no_usable_predictor()
     index = NeighborIndex(
-        matrix, distance.metric, distance.p, machine.n_jobs, device=machine.device
+        matrix, settings.metric, distance.p, machine.n_jobs, device=machine.device
     )
 
     asked, queries = source, None
@@ -78,11 +85,21 @@ def neighbors(
         queries = space.encode(Frame(asked.table, asked.place).conform(table.fields))
     with console.progress("Searching"):
         distances, rows = index.query(queries, k)
-    askers = np.repeat(np.arange(len(rows)), k)
+    lines = _lines(asked, source, ids[0] if ids else None, rows) | {"distance": distances.ravel()}
+    write_table(result_table(lines, "polars"), output)
+
+
+def _lines(
+    asked: "Reading", source: "Reading", id: str | None, rows: "np.ndarray"
+) -> dict[str, Any]:
+    """A line for each row of `asked` and each of its (rows, k) neighbours in `source`."""
+    import numpy as np
+
+    askers, ranks = (positions.ravel() for positions in np.indices(rows.shape))
     columns: dict[str, Any] = {"row": askers + 1}
-    if ids and ids[0] in asked.cells.columns:
-        columns["id"] = asked.cells[ids[0]].gather(askers)
-    columns |= {"rank": np.tile(np.arange(1, k + 1), len(rows)), "neighbor": rows.ravel() + 1}
-    if ids:
-        columns["neighbor_id"] = source.cells[ids[0]].gather(rows.ravel())
-    write_table(result_table(columns | {"distance": distances.ravel()}, "polars"), output)
+    if id and id in asked.cells.columns:
+        columns["id"] = asked.cells[id].gather(askers)
+    columns |= {"rank": ranks + 1, "neighbor": rows.ravel() + 1}
+    if id:
+        columns["neighbor_id"] = source.cells[id].gather(rows.ravel())
+    return columns

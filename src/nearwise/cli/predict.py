@@ -1,7 +1,6 @@
 """``nearwise predict``."""
 
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from nearwise.cli.inputs.options import (
     Data,
@@ -9,6 +8,7 @@ from nearwise.cli.inputs.options import (
     Output,
     ReadingOptions,
     ResultOptions,
+    SavedModel,
     Scheduler,
     Typed,
 )
@@ -21,7 +21,7 @@ _WORKBOOK_LEVEL = 0.9
 
 
 def predict(
-    model: Path,
+    model: SavedModel,
     data: Data | None = None,
     /,
     *,
@@ -36,16 +36,12 @@ def predict(
 
     Parameters
     ----------
-    model
-        A file saved by fit --model.
     data
         The rows to predict: a file of any length, a folder of Parquet files, or - for standard
         input.
     output
         A .csv, .parquet or .xlsx file to write. By default CSV goes to standard output. A workbook
         also gets intervals, flags and a sheet of each row's neighbours.
-    typed
-        COLUMN=VALUE, repeated: one case without a file, or a column that the file lacks.
     """
     check_outputs([output], [model, data])
     from nearwise.cli.inputs.models import opened, refuse_on_cluster

@@ -5,29 +5,25 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from nearwise.cli.inputs.options import MachineOptions
+from nearwise.cli.inputs.options import MachineOptions, Records, SavedModel
 from nearwise.cli.outputs import console
 from nearwise.files import check_outputs
 
 
 def report(
-    model: Path,
+    model: SavedModel,
     /,
     *,
     output: Annotated[Path, Parameter(alias="-o")],
-    rows: bool = True,
+    rows: Records = True,
     machine: MachineOptions = MachineOptions(),
 ) -> None:
     """Write the report of a saved model, as fit --report does.
 
     Parameters
     ----------
-    model
-        A file saved by fit --model.
     output
         The HTML file to write.
-    rows
-        Whether the report shows individual records, as it does by default.
     """
     check_outputs([output], [model])
     from nearwise.cli.inputs.models import open_here

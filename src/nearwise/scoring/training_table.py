@@ -35,6 +35,8 @@ def training_rows(
     same = agree(rows)
     if same.any() and np.isin(rows[~same], fits.origin.corrected_rows).all():
         return rows
+    if our_keys.sum() != their_keys.sum():  # spares most other tables the sorting
+        return None
     rows[:] = -1
     _pair(rows, _whole_rows(ours, learned), _whole_rows(theirs, given))
     _pair(rows, our_keys, their_keys)

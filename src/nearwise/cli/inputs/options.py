@@ -27,9 +27,20 @@ def _not_a_model(_: object, path: Path | None) -> None:
 Data = Annotated[Path, Parameter(allow_leading_hyphen=True, validator=_not_a_model)]
 Output = Annotated[Data | None, Parameter(alias="-o")]
 Targets = Annotated[tuple[str, ...], Parameter(alias="-t")]
-Typed = Annotated[tuple[str, ...], Parameter(name="--set")]
+Typed = Annotated[
+    tuple[str, ...],
+    Parameter(
+        name="--set",
+        help="COLUMN=VALUE, repeated: one case without a file, or a column that the file lacks.",
+    ),
+]
 Many = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 Flag = Annotated[bool, Parameter(negative=())]
+Json = Annotated[Flag, Parameter(help="Print the results as JSON.")]
+SavedModel = Annotated[Path, Parameter(help="A file saved by fit --model.")]
+Records = Annotated[
+    bool, Parameter(help="Whether the report shows individual records, as it does by default.")
+]
 Scheduler = Annotated[
     str | None,
     Parameter(group=MACHINE, help="Work on the Dask cluster at this address, as tcp://HOST:8786."),
@@ -128,7 +139,7 @@ class DistanceOptions:
     metric
         euclidean (the default), manhattan, chebyshev, minkowski, cosine or mahalanobis.
     p
-        The power of the minkowski metric; 2 by default.
+        The Minkowski power. Any but 2 makes the default metric minkowski.
     feature_weights
         COLUMN=WEIGHT, to multiply a column after scaling.
     """

@@ -106,7 +106,6 @@ def fit_on_cluster(
     names, settings, layout, validation, decision = interpret(
         source.frame, model, distance, machine
     )
-    settings.check()
     refuse_unsupported(settings, layout, validation)
     if len(names) > 1:
         raise InputError("A model fitted on a cluster has one target. Fit each on its own.")

@@ -23,6 +23,11 @@ from nearwise.space.roles import looks_like_codes
 if TYPE_CHECKING:
     from nearwise.cluster.partitioned import Partitioned
 
+_MAIN_SCORES = {
+    "regression": ("rase", "r2", "mae"),
+    "classification": ("misclassification", "brier", "log_loss"),
+}
+
 
 def summarise(training: Training, fits: FitSet, comparison: Comparison) -> dict[str, Any]:
     """The results; with several targets, a list of them under "targets"."""
@@ -102,7 +107,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         say(f"Scores on {result['scores']['count']:,} {source}")
         print_scorecard(result)
         if "groups" in result:
-            names = list(result["scores"])[1:4]
+            names = _MAIN_SCORES[result["task"]]
             say("", f"A model for each {result['by']}")
             rows = [
                 [g["group"], g["rows"], g["k"], *map(g["scores"].get, names)]
@@ -117,7 +122,8 @@ def _print_by_k(result: dict[str, Any]) -> None:
     """One split shows all its scores; several show the main one each."""
     splits, scope = result["by_k"], " on all groups together" if "by" in result else ""
     first = next(iter(splits.values()))
-    names = list(first)[3:-2]
+    names = _MAIN_SCORES[result["task"]]
+    # Whether one of those scores already shows the loss.
     plain = result["loss"] == "brier" or np.allclose(
         first["loss"], first[names[0]] ** (2 if "rase" in first else 1), equal_nan=True
     )
