@@ -95,9 +95,18 @@ def test_counts_get_whole_bounds_that_hold_the_same_outcomes(random):
     fit.calibration = replace(fit.calibration, whole=False)
     unrounded = model.predict_interval(X)
     assert (unrounded % 1).any()
-    np.testing.assert_array_equal(bounds[:, 0], np.ceil(unrounded[:, 0]))
-    np.testing.assert_array_equal(bounds[:, 1], np.floor(unrounded[:, 1]))
+    inward = np.c_[np.ceil(unrounded[:, 0]), np.floor(unrounded[:, 1])]
+    busy = X[:, 0] > 0.5
+    np.testing.assert_array_equal(bounds[busy], inward[busy])
+    assert (bounds[:, 0] <= inward[:, 0]).all() and (bounds[:, 1] >= inward[:, 1]).all()
     assert not (quantiles % 1).any() and (np.diff(quantiles) >= 0).all()
+
+
+def test_whole_bounds_still_hold_the_prediction(random):
+    X = random.uniform(size=(2000, 1))
+    model = nw.KNNRegressor(40).fit(X, np.rint(random.normal(3 + 3 * X[:, 0], 0.45)))
+    (low, high), predicted = model.predict_interval(X, 0.8).T, model.predict(X)
+    assert np.mean((low <= predicted) & (predicted <= high)) > 0.99
 
 
 def test_bounds_stop_at_a_ceiling_that_outcomes_heap_on(random):

@@ -11,6 +11,7 @@ from nearwise.uncertainty.distributions import quantile, share_past
 from nearwise.uncertainty.widths import widths_at
 
 _SHORT_OF_STEP = 0.05  # of the gap between two values that the response takes
+_TAIL = 0.25  # quantiles this near to either end bound an interval
 
 
 def tails_of(level: float) -> tuple[float, float]:
@@ -33,17 +34,29 @@ def quantile_scores(calibration: AmountCalibration, shares: Sequence[float]) -> 
 
 
 def quantiles_at(
-    calibration: AmountCalibration, scores: np.ndarray, readings: np.ndarray, values: np.ndarray
+    calibration: AmountCalibration,
+    shares: Sequence[float],
+    scores: np.ndarray,
+    readings: np.ndarray,
+    values: np.ndarray,
 ) -> np.ndarray:
     """(m, shares) quantiles, given their `quantile_scores`."""
     centres, widths, bands = _locate(calibration, readings, values)
     quantiles = np.empty((len(centres), scores.shape[1]))
     _stretch(centres, widths, bands, scores, calibration.steps, *_range(calibration), quantiles)
-    if not calibration.whole:
-        return quantiles
-    # Rounding toward the estimate shuts out no outcome, and leaves no interval without one.
-    nearest = np.rint(centres)[:, None]
-    return nearest + np.trunc(quantiles - nearest)
+    return _whole(quantiles, centres[:, None], shares) if calibration.whole else quantiles
+
+
+def _whole(quantiles: np.ndarray, centres: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """The quantiles rounded toward the (m, 1) estimates, which shuts out no whole outcome.
+
+    An interval that held its estimate still does.
+    """
+    nearest = np.rint(centres)
+    whole = nearest + np.trunc(quantiles - nearest)
+    whole += np.greater_equal(shares, 1 - _TAIL) & (quantiles >= centres) & (whole < centres - 1e-9)
+    whole -= np.less_equal(shares, _TAIL) & (quantiles <= centres) & (whole > centres + 1e-9)
+    return whole
 
 
 @kernel

@@ -72,11 +72,12 @@ def _cross_fitted(fits: FitSet, overall: Fit) -> list[tuple[Calibration, HeldOut
 
 
 def _trials(fits: FitSet, overall: Fit, level: float) -> Iterator[_Trial]:
+    tails = tails_of(level)
     for calibration, held in _cross_fitted(fits, overall):
         if isinstance(calibration, AmountCalibration):
-            scores = quantile_scores(calibration, tails_of(level))
+            scores = quantile_scores(calibration, tails)
             if np.isfinite(scores).all():
-                bounds = quantiles_at(calibration, scores, held.readings, held.values)
+                bounds = quantiles_at(calibration, tails, scores, held.readings, held.values)
                 yield bounds, held.actual, held.weights
         elif np.isfinite(threshold := bound_below(calibration.overall, level)):
             yield held.readings >= threshold, held.actual, held.weights

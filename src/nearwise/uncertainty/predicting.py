@@ -114,7 +114,7 @@ def _quantiles(fits: FitSet, name: str, shares: Sequence[float], what: str) -> M
             _too_few(fit, calibration.overall, what, needed, "it is unbounded")
 
         def answer(readings: np.ndarray, values: np.ndarray) -> Results:
-            return {name: bounds.quantiles_at(calibration, scores, readings, values)}
+            return {name: bounds.quantiles_at(calibration, shares, scores, readings, values)}
 
         return _amount_readout(fit, calibration, answer)
 
