@@ -137,3 +137,12 @@ def test_a_model_chooses_the_same_k_and_predicts_the_same(counts):
     np.testing.assert_allclose(on_card.scores_["rase"], plain.scores_["rase"], rtol=1e-12)
     np.testing.assert_array_equal(on_card.predict(X[:9] + 0.05), plain.predict(X[:9] + 0.05))
     assert len(counts) >= 269 and min(counts) > 0
+
+
+def test_an_exclusion_by_time_and_group_is_searched_on_the_processor(gpu):
+    random = np.random.default_rng(0)
+    X, times, groups = random.random((1300, 3)), np.arange(1300), random.integers(0, 3, 1300)
+    exclusion = Exclusion(times, times[-50:], np.full(50, 2**63 - 1), groups, groups[-50:])
+    arguments = X[-50:], 4, Tolerance(1e-9, np.zeros(50)), exclusion, False
+    expected = neighborhoods(NeighborIndex(X), *arguments)
+    assert neighborhoods(NeighborIndex(X, device="cuda"), *arguments) == expected

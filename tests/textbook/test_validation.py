@@ -87,3 +87,9 @@ def test_the_noise_in_a_score_is_that_of_its_gap_to_the_best_k():
     gaps = (first - Y) ** 2 - (best - Y) ** 2
     assert model.scores_["loss_se"][0] == pytest.approx(gaps.std() / len(Y) ** 0.5, rel=0.3)
     assert model.scores_["loss_se"][model.n_neighbors_ - 1] == 0
+
+
+def test_a_table_pasted_twice_gets_the_folds_of_the_original():
+    once = KNNRegressor(1, validation=5).fit(X, Y).evaluate()
+    twice = KNNRegressor(1, validation=5).fit(np.tile(X, (2, 1)), np.tile(Y, 2)).evaluate()
+    assert twice["rase"] == pytest.approx(once["rase"])
