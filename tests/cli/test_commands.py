@@ -280,6 +280,8 @@ def test_pricing_tables_compare_with_a_column_that_is_no_predictor(run, lots):
         ("predict m.nearwise", "Give a file of rows"),
         ("predict m.nearwise new.csv --probabilities", "predicts amounts"),
         ("predict m.nearwise new.csv --set heat=70", "already has 'heat'"),
+        ("predict m.nearwise new.csv --set heat=", "no value"),
+        ("predict m.nearwise --set heat=", "Give a file of rows"),
         ("explain . --row 1", "needs a model file"),
         ("report m.nearwise -o m.nearwise", "also an input"),
     ],

@@ -42,6 +42,8 @@ def read_queries(
         case = _read_row(fits, _whole_case(fits, values), options)
         yield Batch(case, case.table, lambda _: "--set")
         return
+    if blank := [name for name, value in values.items() if not value.strip()]:
+        raise InputError(f"--set gives {listed(blank)} no value. Write one after the =.")
     constants = _read_row(fits, values, options).table if values else pl.DataFrame()
     needed = {*fits.needed, *also} if fits.named else None
     for reading in read_batches(data, options, _formats(fits), needed):
@@ -98,14 +100,13 @@ def _assigned(fits: FitSet, typed: Sequence[str]) -> dict[str, str]:
 
 def _whole_case(fits: FitSet, values: dict[str, str]) -> dict[str, str]:
     """Every column that the model needs, empty where it has no value."""
-    if not values:
+    if not any(value.strip() for value in values.values()):
         raise InputError("Give a file of rows after the model, or one case as --set COLUMN=VALUE.")
     case = dict.fromkeys(fits.needed, "") | values
-    for name in (fits.roles[role] for role in ("exposure", "offset") if role in fits.roles):
-        if not case[name]:
-            raise InputError(
-                f"The prediction depends on {name!r}. Add {option('set', name + '=1')}."
-            )
+    for role, example in {"exposure": "1", "offset": "AMOUNT"}.items():
+        if (name := fits.roles.get(role)) and not case[name]:
+            advice = option("set", f"{name}={example}")
+            raise InputError(f"The prediction depends on {name!r}. Add {advice}.")
     if unset := [name for name, value in case.items() if not value.strip()]:
         notify(f"No value is set for {listed(unset)}, which will count as missing.")
     return case
