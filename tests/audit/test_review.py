@@ -64,6 +64,17 @@ def test_label_flags_are_grouped_by_pair_of_classes_and_can_be_accepted(parts):
     assert "corrected 2 values" in corrected.sentences[0]
 
 
+def test_a_misspelt_class_is_refused_and_a_plainly_new_one_is_added(parts):
+    table = pl.read_csv(parts)
+    table.with_columns(pl.col("kind").replace("b", "Bumps")).write_csv(parts)
+    path = parts.with_name("review.csv")
+    audit(parts, "--review", path, target="kind")
+    with pytest.raises(nw.InputError, match=r"no class 'Bumsp'\. Did you mean 'Bumps'"):
+        apply_corrections(read(parts), decide(path, r2=[None, "Bumsp"]), ["kind"])
+    corrected = apply_corrections(read(parts), decide(path, r2=[None, "Dirt"]), ["kind"])
+    assert corrected.reading.table["kind"][1] == "Dirt"
+
+
 @pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
 def test_corrections_change_only_what_was_asked_and_say_how_far_the_mean_moved(parts, suffix):
     path, reading = parts.with_name(f"review.{suffix}"), read(parts)

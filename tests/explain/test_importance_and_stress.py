@@ -29,6 +29,13 @@ def test_no_column_matters_to_coin_flips_even_with_one_neighbour():
     assert (table["importance"].abs() < 3 * table["standard_error"]).all()
 
 
+def test_a_mostly_constant_column_counts_for_the_rows_that_a_shuffle_changes():
+    rare = (np.arange(4000) % 10 == 0).astype(float)
+    X = np.column_stack([rare, np.ones(4000)])
+    table = nw.KNNRegressor(5, copies="count").fit(X, rare).permutation_importance()
+    assert table["importance"].to_list() == pytest.approx([2 * 0.1 * 0.9, 0], rel=0.1)
+
+
 def test_a_category_is_shuffled_as_one_column(lots):
     model = nw.KNNRegressor(features=FEATURES, by="line").fit(lots, "strength", "cases")
     table = model.permutation_importance(max_rows=100)

@@ -1,10 +1,11 @@
 """What each column is worth: how much the loss rises when its values are shuffled."""
 
 from collections.abc import Iterator
+from math import ceil
 
 import numpy as np
 
-from nearwise.diagnostics.judging import Judges, Labelled, judges
+from nearwise.diagnostics.scored_rows import Labelled, ScoredRows, scored_rows
 from nearwise.errors import InputError
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
@@ -13,28 +14,34 @@ from nearwise.model.settings import invalid, is_whole
 from nearwise.scoring.trials import trials
 from nearwise.selection.losses import grader_for
 
+# Another row tells more than another shuffle of the same one, so only small tables are repeated.
+_ENOUGH_SHUFFLED, _MOST_REPEATS = 3_000, 5
+
 
 def permutation_importance(
     fits: FitSet,
     response: Response,
     tests: Labelled | None = None,
-    repeats: int = 5,
-    max_rows: int = 2_000,
+    repeats: int | str = "auto",
+    max_rows: int = 3_000,
 ) -> dict[str, np.ndarray]:
     """A line per predictor, the most important first.
 
     Without `tests`, the rows are training rows, under models that learned nothing from them.
     """
-    for name, count in (("repeats", repeats), ("max_rows", max_rows)):
-        if not (is_whole(count) and count >= 1):
-            raise invalid(name, count, "a whole number from 1 up")
+    if repeats != "auto" and not (is_whole(repeats) and int(repeats) >= 1):
+        raise invalid("repeats", repeats, "'auto' or a whole number from 1 up")
+    if not (is_whole(max_rows) and max_rows >= 1):
+        raise invalid("max_rows", max_rows, "a whole number from 1 up")
     random = np.random.default_rng(fits.settings.random_state)
     results = []
-    for model, panel, donors, share in _batches(fits, response, tests, max_rows):
-        count = len(panel.actual)
-        rows = np.sort(random.choice(count, int(np.ceil(count * min(share, 1))), replace=False))
-        losses = _shuffled_losses(model, panel, rows, donors, repeats, random)
-        results.append(np.vstack([panel.weights[rows] * (count / len(rows)), losses]))
+    for model, scored, donors, total in _batches(fits, response, tests):
+        count, tried = len(scored.actual), min(total, max_rows)
+        rows = np.sort(random.choice(count, ceil(count * tried / total), replace=False))
+        shuffles = min(ceil(_ENOUGH_SHUFFLED / tried), _MOST_REPEATS)
+        shuffles = shuffles if repeats == "auto" else int(repeats)
+        losses = _shuffled_losses(model, scored, rows, donors, shuffles, random)
+        results.append(np.vstack([scored.weights[rows] * (count / len(rows)), losses]))
     if not results:
         raise InputError("There are too few rows to score the model on. Add more.")
     table = np.hstack(results)
@@ -51,28 +58,33 @@ def permutation_importance(
 
 
 def _batches(
-    fits: FitSet, response: Response, tests: Labelled | None, max_rows: int
-) -> Iterator[tuple[Model, Judges, np.ndarray, float]]:
-    """Models, each with rows to try, rows to take shuffled values from, and the share to try."""
+    fits: FitSet, response: Response, tests: Labelled | None
+) -> Iterator[tuple[Model, ScoredRows, np.ndarray, int]]:
+    """Models, each with rows to try, rows to take shuffled values from, and the count of all."""
     if tests is not None:
-        panels = list(judges(fits, response, tests))
-        share = max_rows / sum(len(panel.actual) for panel in panels)
-        yield from ((panel.fit.model, panel, panel.values, share) for panel in panels)
+        parts = list(scored_rows(fits, response, tests))
+        total = sum(len(scored.actual) for scored in parts)
+        yield from ((scored.fit.model, scored, scored.values, total) for scored in parts)
         return
     held = [
         (fit, model, cases.take(np.flatnonzero(np.isin(cases.rows, rows))))
         for fit, rows in fits.route(response, fits.training_queries())
         for model, cases in trials(fit)
     ]
-    share = max_rows / max(1, sum(len(cases) for _, _, cases in held))
+    total = sum(len(cases) for _, _, cases in held)
     for fit, model, cases in held:
         if len(cases):
-            yield model, Judges.of_cases(fit, cases, model.cases), model.cases.table.values, share
+            yield (
+                model,
+                ScoredRows.of_cases(fit, cases, model.cases),
+                model.cases.table.values,
+                total,
+            )
 
 
 def _shuffled_losses(
     model: Model,
-    panel: Judges,
+    scored: ScoredRows,
     rows: np.ndarray,
     donors: np.ndarray,
     repeats: int,
@@ -82,19 +94,22 @@ def _shuffled_losses(
     grader = grader_for(model.cases, model.settings)
 
     def losses(values: np.ndarray, which: np.ndarray) -> np.ndarray:
-        barred = panel.exclusion and panel.exclusion.take(which)
-        exposures = None if panel.exposures is None else panel.exposures[which]
-        found = grader.losses(panel.actual[which], model.estimate(values, barred), exposures)
+        barred = scored.exclusion and scored.exclusion.take(which)
+        exposures = None if scored.exposures is None else scored.exposures[which]
+        found = grader.losses(scored.actual[which], model.estimate(values, barred), exposures)
         return found["loss"]
 
-    intact = losses(panel.values[rows], rows)
+    intact = losses(scored.values[rows], rows)
     results = np.tile(intact, (1 + donors.shape[1], 1))
     repeated, scarce = np.tile(rows, repeats), len(donors) < len(rows)
     # Every column gets the same shuffles, which makes their differences steadier.
     givers = np.concatenate([random.choice(len(donors), len(rows), scarce) for _ in range(repeats)])
-    values = panel.values[repeated]
     for field in range(donors.shape[1]):
-        values[:, field] = donors[givers, field]
-        results[1 + field] += (losses(values, repeated).reshape(repeats, -1) - intact).mean(axis=0)
-        values[:, field] = panel.values[repeated, field]
+        theirs, ours = donors[givers, field], scored.values[repeated, field]
+        changed = np.flatnonzero((theirs != ours) & ~(np.isnan(theirs) & np.isnan(ours)))
+        if len(changed):
+            values, places = scored.values[repeated[changed]], changed % len(rows)
+            values[:, field] = theirs[changed]
+            rises = losses(values, rows[places]) - intact[places]
+            results[1 + field] += np.bincount(places, rises, len(rows)) / repeats
     return results

@@ -18,7 +18,7 @@ import numpy as np
 from nearwise.compiling import kernel
 from nearwise.diagnostics.explain.routes import Columns, row_names
 from nearwise.diagnostics.explain.votes import RunSums
-from nearwise.diagnostics.judging import Judges, Labelled, judges
+from nearwise.diagnostics.scored_rows import Labelled, ScoredRows, restore_outcomes, scored_rows
 from nearwise.errors import notify, option
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
@@ -36,42 +36,40 @@ def data_value(
 ) -> Columns:
     """A line per row of the training table; the value is NaN if the row is nobody's neighbour.
 
-    `tests` is as in `judges`. Only the `depth` nearest rows of each test row play.
+    `tests` is as in `scored_rows`. Only the `depth` nearest rows of each test row play.
     """
     if depth not in ("auto", "all") and not (is_whole(depth) and int(depth) >= 1):
         raise invalid("depth", depth, "'auto', 'all' or a whole number from 1 up")
-    panels = list(judges(fits, response, tests))
-    if depth == "auto" and sum(len(p.actual) * len(p.fit.pool) for p in panels) > EXACT_PAIRS:
-        depth = max(SHALLOWEST, *(3 * panel.fit.recipe.rule.k for panel in panels))
+    parts = list(scored_rows(fits, response, tests))
+    if depth == "auto" and sum(len(p.actual) * len(p.fit.pool) for p in parts) > EXACT_PAIRS:
+        depth = max(SHALLOWEST, *(3 * scored.fit.recipe.rule.k for scored in parts))
         notify(
             f"On a table this large, only the {depth:,} nearest rows of each test row are valued. "
             f"For the exact values, pass {option('depth', 'all')}."
         )
-    count, total = len(fits.table), sum(panel.weights.sum() for panel in panels)
+    count, total = len(fits.table), sum(scored.weights.sum() for scored in parts)
     values, outcomes = np.full(count, np.nan), np.full(count, np.nan)
     cases = fits.overall_fit(response).cases
     values[cases.rows[fits.overall_fit(response).pool]], outcomes[cases.rows] = 0, cases.outcomes
-    for panel in panels:
-        rows = panel.fit.model.cases.rows
+    for scored in parts:
+        rows = scored.fit.model.cases.rows
         reach = len(rows) if isinstance(depth, str) else min(depth, len(rows))
-        values[rows] = np.nan_to_num(values[rows]) + _total_values(panel, reach) / total
-    labels = response.restore(np.nan_to_num(outcomes))
-    if np.isnan(outcomes).any():
-        labels = np.where(np.isnan(outcomes), None, labels) if response.classes else outcomes  # type: ignore[call-overload]
+        values[rows] = np.nan_to_num(values[rows]) + _total_values(scored, reach) / total
+    labels = restore_outcomes(response, outcomes)
     return row_names(fits, np.arange(count)) | {"outcome": labels, "value": values}
 
 
-def _total_values(panel: Judges, depth: int) -> np.ndarray:
+def _total_values(scored: ScoredRows, depth: int) -> np.ndarray:
     """(n,) each of the model's cases' values, summed over the weighted test rows."""
-    model, k = panel.fit.model, panel.fit.recipe.rule.k
+    model, k = scored.fit.model, scored.fit.recipe.rule.k
     outcomes, classes = model.electorate.outcomes, bool(model.electorate.n_classes)
     centre = np.average(outcomes.values, weights=outcomes.masses)
     sizes = np.ones(len(outcomes.rows)) if classes else (outcomes.values - centre) / k
-    targets, weights = panel.actual if classes else panel.actual - centre, panel.weights
-    if model.cases.exposures is not None and panel.exposures is not None:
+    targets, weights = scored.actual if classes else scored.actual - centre, scored.weights
+    if model.cases.exposures is not None and scored.exposures is not None:
         # A seat moves the rate by its claims less those expected, over an average exposure.
         sizes *= model.cases.exposures[outcomes.rows] / model.cases.exposures.mean()
-        targets, weights = panel.actual / panel.exposures - centre, weights * panel.exposures
+        targets, weights = scored.actual / scored.exposures - centre, weights * scored.exposures
     sums, squares = RunSums(sizes, model), RunSums(sizes**2, model)
     # A row's value is a quadratic in its size. Runs of rows are added up as steps.
     totals, steps = np.zeros((2, len(sizes) + 1, 3))
@@ -85,7 +83,7 @@ def _total_values(panel: Judges, depth: int) -> np.ndarray:
         with adding:
             _add(voters, terms, totals, steps)
 
-    model.map_polls(value, panel.values, [Rule(depth)], panel.exclusion, Detail.RUNS)
+    model.map_polls(value, scored.values, [Rule(depth)], scored.exclusion, Detail.RUNS)
     constant, linear, quadratic = (totals + steps.cumsum(axis=0))[:-1].T
     values = np.empty(len(sizes))
     values[outcomes.rows] = constant + sizes * (linear + sizes * quadratic)

@@ -5,6 +5,7 @@ rows that the level before did, and more.
 """
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -132,12 +133,12 @@ def _pairs(fit: Fit, max_rows: int) -> list[tuple[Cases, Cases]]:
 
 
 def _rules(fit: Fit, rows: int) -> list[Rule]:
-    own = fit.recipe.rule
+    # An automatic model's k and credibility suit its own distance and weights only.
+    own = Rule(1, ties=fit.recipe.rule.ties) if fit.settings.automatic else fit.recipe.rule
     ks = sorted({min(k, rows) for k in (*KS, own.k)})
     summaries = ("mean",) if fit.cases.response.classes else ("mean", "median")
-    credibility = 0.0 if fit.settings.automatic else own.credibility
     return [
-        Rule(k, weights, summary, own.ties, credibility)
+        Rule(k, weights, summary, own.ties, own.credibility)
         for k, weights, summary in product(ks, ("uniform", "distance"), summaries)
     ]
 
@@ -153,13 +154,10 @@ def _score(
             yield named | _scores(result, position)
     if relearn:
         models = [(_relearned(kept, settings), held) for kept, held in pairs]
-        sweeps = [sweep([pair], [pair[0].recipe.rule]) for pair in models]
-        totals = {name: sum(each.totals[name] for each in sweeps) for name in sweeps[0].totals}
-        result = Sweep(sweeps[0].rules, totals, sum(each.rows for each in sweeps))  # type: ignore[arg-type]
+        result = reduce(Sweep.plus, (sweep([pair], [pair[0].recipe.rule]) for pair in models))
         k = int(np.median([model.recipe.rule.k for model, _ in models]))
-        yield {"scale": "model", "k": k, "weights": "model", "summary": "model"} | _scores(
-            result, 0
-        )
+        named = {"scale": "model", "k": k, "weights": "model", "summary": "model"}
+        yield named | _scores(result, 0)
 
 
 def _relearned(cases: Cases, settings: Settings) -> Model:

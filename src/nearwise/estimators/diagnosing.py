@@ -13,7 +13,7 @@ from nearwise.space.frame import Frame
 if TYPE_CHECKING:
     from nearwise.diagnostics.audit.result import Audit
     from nearwise.diagnostics.explain.explanation import Explanation
-    from nearwise.diagnostics.judging import Labelled
+    from nearwise.diagnostics.scored_rows import Labelled
 
 
 class Diagnosing(NeighborModel):
@@ -150,8 +150,8 @@ class Diagnosing(NeighborModel):
         sample_weight: Any = None,
         *,
         target: str | None = None,
-        repeats: int = 5,
-        max_rows: int = 2_000,
+        repeats: int | str = "auto",
+        max_rows: int = 3_000,
     ) -> Any:
         """How much the model's loss rises when each column is shuffled.
 
@@ -161,9 +161,9 @@ class Diagnosing(NeighborModel):
             The rows to score, as for `evaluate`. By default, held-out training rows.
         target : str, optional
             With several responses, which one. By default the first.
-        repeats : int, default 5
-            Shuffles of each column.
-        max_rows : int, default 2000
+        repeats : int or "auto", default "auto"
+            Shuffles of each column. "auto" is as many as make 3,000 shuffled rows, up to 5.
+        max_rows : int, default 3000
             A larger table is sampled.
 
         Returns
@@ -223,7 +223,7 @@ class Diagnosing(NeighborModel):
         return self._table(stress_test(self._fits, response, levels, max_rows, relearn))
 
     def _labelled(self, X: Any, y: Any, weights: Any, target: str | None) -> "Labelled | None":
-        from nearwise.diagnostics.judging import Labelled
+        from nearwise.diagnostics.scored_rows import Labelled
 
         if X is None and y is None and weights is None:
             return None

@@ -1,7 +1,8 @@
 """The audit of a training table: which of three different problems does it have, and where?
 
 - Doubtful outcomes: `outcomes` hands each row's `surroundings` to `labels` or `amounts`, which
-  also consult a `trend`.
+  also consult a `trend`. `label_noise` tells wrong labels from overlapping classes. Amounts are
+  put on one of the `powers`, and compared with their neighbours' `centres`.
 - Predictor outliers: `isolation` for rows, and `scales` for the columns that they inflate.
 - Too much say: `influence`, from the same search as the outcomes.
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from nearwise.diagnostics.audit.review import Decision, Review, read_review
-from nearwise.errors import InputError, listed
+from nearwise.errors import InputError, listed, suggestion
 from nearwise.tables import Reading, ReadOptions
 from nearwise.tables.grid import Body, Grid
 from nearwise.tables.text import quoted
@@ -48,11 +48,14 @@ def apply_corrections(reading: Reading, path: Path, targets: Sequence[str]) -> C
         values = _typed(list(by_row.values()), table[name], reading, source)
         if kind_of(values.dtype) == "text":
             values, new = _usual_spelling(values, table[name])
+            if name in targets:
+                _refuse_misspellings(list(by_row.values()), new, table[name])
             remarks += [f"{quoted(name)} now has the new values {listed(new)}."] * bool(new)
         table = table.with_columns(_with_values(table[name], list(by_row), values))
     dropped = sorted({decision.row for decision in decisions if decision.action == "drop"})
     if dropped:
         table = table.with_columns(table[name].clone().scatter(dropped, None) for name in targets)
+        remarks.append("Dropped rows are counted below among those left out for having no outcome.")
     done = Counter(edit.action for by_row in edits.values() for edit in by_row.values())
     checked = {decision.row for decision in decisions if decision.action == "checked"}
     summary = (
@@ -61,7 +64,7 @@ def apply_corrections(reading: Reading, path: Path, targets: Sequence[str]) -> C
         f"{len(checked):,} as checked."
     )
     moves = [move for name in targets for move in _moves(reading.table[name], table[name])]
-    return Corrected(replace(reading, table=table), [summary, *remarks, *moves], decisions)
+    return Corrected(replace(reading, table=table), [summary, *moves, *remarks], decisions)
 
 
 def _typed(edits: list[Decision], column: pl.Series, reading: Reading, source: Review) -> pl.Series:
@@ -97,6 +100,18 @@ def _usual_spelling(values: pl.Series, column: pl.Series) -> tuple[pl.Series, li
     spellings = {level.casefold(): level for level in levels} | {level: level for level in levels}
     labels = [v and (spellings.get(v) or spellings.get(v.casefold(), v)) for v in values]
     return pl.Series(labels, dtype=pl.String), sorted(set(labels) - {None, *levels})
+
+
+def _refuse_misspellings(edits: list[Decision], new: list[str], column: pl.Series) -> None:
+    """A slip would become a class of one row. Labels with digits are often rightly alike."""
+    classes = as_text(column).drop_nulls().unique().sort()
+    for edit in edits:
+        is_new_word = edit.value in new and not any(map(str.isdigit, str(edit.value)))
+        if is_new_word and (hint := suggestion(edit.value, classes)):
+            raise InputError(
+                f"{edit.place}: {quoted(column.name)} has no class {quoted(edit.value)}. {hint} To "
+                "add a class with so similar a name, write it in the table itself."
+            )
 
 
 def _with_values(column: pl.Series, rows: list[int], values: pl.Series) -> pl.Series:

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.compiling import kernel
+from nearwise.diagnostics.explain.votes import RunSums
 from nearwise.model.corrections import Ratio, Shift
 from nearwise.model.model import Model, Poll
 from nearwise.rules import robust
@@ -31,19 +32,18 @@ class Influence:
         rule, outcomes = model.recipe.rule, model.electorate.outcomes
         rule = replace(rule, ties="share" if rule.ties == "random" else rule.ties)
         self.rules = rule, replace(rule, k=rule.k + 1)
-        self._votes, self._running = (outcomes.values, outcomes.masses), None
+        self._votes, self._run_sums = (outcomes.values, outcomes.masses), None
         if isinstance(correction := model.recipe.correction, Shift | Ratio):
-            trend = correction.trend(model.cases.table.values)[outcomes.rows, 0]
-            values, masses = self._votes = correction.remove(*self._votes, trend)
-            self._running = np.cumsum([np.r_[0, masses], np.r_[0, masses * values]], axis=1)
+            values, masses = self._votes = correction.remove(*self._votes, model.trend_by_place)
+            self._run_sums = RunSums(masses, model), RunSums(masses * values, model)
         self._totals = np.zeros((3, len(outcomes.rows) + 1))
 
     def add(self, poll: Poll) -> None:
         model, voters = self._model, poll.voters
         ballots = [ballot_for(rule, voters, model.electorate) for rule in self.rules]
-        values, masses = self._votes
-        if self._running is not None:
-            voters = self._corrected(voters, self._running)
+        if self._run_sums:  # the voters without the trend
+            masses, moments = (sums(voters.starts, voters.counts) for sums in self._run_sums)
+            voters = voters._replace(values=moments / np.where(masses, masses, 1), masses=masses)
         units = np.ones(len(poll.queries))
         if isinstance(correction := model.recipe.correction, Ratio):
             units = correction.restore(units, correction.trend(poll.values))
@@ -52,7 +52,7 @@ class Influence:
             bounds = _central_range(voters, ballots[0])
         settings = self.rules[0].k, model.electorate.n_classes, self.rules[0].ties == "share"
         with self._adding:
-            _credit(voters, *ballots, values, masses, units, bounds, *settings, self._totals)
+            _credit(voters, *ballots, *self._votes, units, bounds, *settings, self._totals)
 
     def by_case(self) -> np.ndarray:
         """(n,) for the model's cases, in the response's units or as a sum of probabilities."""
@@ -62,15 +62,6 @@ class Influence:
         influences = np.empty(len(values))
         influences[electorate.outcomes.rows] = self._totals[0, :-1] + together
         return influences
-
-    def _corrected(self, voters: Voters, running: np.ndarray) -> Voters:
-        """The voters without the trend. `running` sums the mass and the moment over places."""
-        values, masses = (votes[voters.starts] for votes in self._votes)
-        runs = np.flatnonzero(voters.counts > 1)
-        starts = voters.starts[runs]
-        masses[runs], moments = running[:, starts + voters.counts[runs]] - running[:, starts]
-        values[runs] = moments / np.where(masses[runs] > 0, masses[runs], np.inf)
-        return voters._replace(values=values, masses=masses)
 
 
 def _central_range(voters: Voters, ballot: Ballot) -> np.ndarray:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from nearwise.diagnostics.audit.columns import column_findings
-from nearwise.diagnostics.audit.rows import row_findings
+from nearwise.diagnostics.audit.rows import ids_of, row_findings
 from nearwise.diagnostics.audit.sentences import Wording
+from nearwise.diagnostics.scored_rows import restore_outcomes
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.space.frame import result_table
@@ -40,15 +41,9 @@ class Audit:
         self.target, self._response = response.name, response
         self._library, self._first = library, first
         self._rows, self._columns = row_findings(fits, response), column_findings(fits, response)
-        self._ids = None
-        if "id" in fits.roles:
-            field, values = fits.extras.column(fits.roles["id"])
-            whole = (
-                field.kind == "number" and (np.abs(values) < 2**53).all() and not (values % 1).any()
-            )
-            self._ids = values.astype(np.int64) if whole else field.restore(values)
+        numbers, self._ids = np.arange(len(fits.table)) + first, ids_of(fits)
         fit = fits.overall_fit(response)
-        self._wording = Wording(fit, self._rows, self._columns, self._ids, first)
+        self._wording = Wording(fit, self._rows, self._columns, numbers, self._ids)
         self.headline, self.sections = self._wording.headline(), self._wording.sections()
 
     @cached_property
@@ -111,8 +106,8 @@ class Audit:
             reasons[row] = f"{reasons[row]} {self._wording.isolation_reason(row)}".lstrip()
         return {
             **self._names(np.arange(len(reasons))),
-            "outcome": self._outcomes(found.outcomes),
-            "suggested": self._outcomes(checks.expected),
+            "outcome": restore_outcomes(self._response, found.outcomes),
+            "suggested": restore_outcomes(self._response, checks.expected),
             "outcome_score": checks.scores.copy(),
             "isolation_score": isolation.scores.copy(),
             "influence": found.influences.copy(),
@@ -146,7 +141,7 @@ class Audit:
             "column": np.append(
                 np.full(sizes[0], self.target, object), names[isolation.columns[isolated]]
             ),
-            "suggested": self._outcomes(suggested),
+            "suggested": restore_outcomes(self._response, suggested),
             "score": np.append(checks.scores[doubtful], isolation.scores[isolated]),
             "reason": np.array(reasons, object),
         }
@@ -168,13 +163,6 @@ class Audit:
 
     def _names(self, rows: np.ndarray) -> Columns:
         return {"row": rows + self._first} | ({} if self._ids is None else {"id": self._ids[rows]})
-
-    def _outcomes(self, outcomes: np.ndarray) -> np.ndarray:
-        """As the user's labels or amounts, with None or NaN where there is none."""
-        classes = self._response.classes
-        if not classes or not np.isnan(outcomes).any():
-            return self._response.restore(outcomes.copy())
-        return np.array([*classes, None], object)[np.nan_to_num(outcomes, nan=-1).astype(np.int64)]
 
 
 def _grouped(groups: np.ndarray, scores: np.ndarray) -> np.ndarray:

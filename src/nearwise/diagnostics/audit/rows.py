@@ -49,6 +49,15 @@ def row_findings(fits: FitSet, response: Response) -> RowFindings:
     return overall.memo.setdefault("audit", found)
 
 
+def ids_of(fits: FitSet) -> np.ndarray | None:
+    """Every input row's ID, if the table has them. Whole numbers come as integers."""
+    if "id" not in fits.roles:
+        return None
+    field, values = fits.extras.column(fits.roles["id"])
+    whole = field.kind == "number" and (np.abs(values) < 2**53).all() and not (values % 1).any()
+    return values.astype(np.int64) if whole else field.restore(values)
+
+
 def _judge(fit: Fit, rows: np.ndarray, checks: OutcomeChecks, influences: np.ndarray) -> None:
     influence = Influence(fit.model)
     found = case_checks(fit, np.searchsorted(fit.cases.rows, rows), influence.add, influence.rules)

@@ -26,13 +26,14 @@ _NAMED = 3  # rows, columns or pairs of classes, under each finding
 
 @dataclass(frozen=True)
 class Wording:
-    """Sentences about the findings for one response, with rows counted from `first`."""
+    """Sentences about the findings for one response. The arrays are by audited row."""
 
     fit: Fit
     rows: RowFindings
     columns: ColumnFindings
+    numbers: np.ndarray  # as they are shown
     ids: np.ndarray | None
-    first: int
+    names_rows: bool = True  # without it, no section names a row or quotes one of its cells
 
     def headline(self) -> str:
         flags, name = self.rows.flags, quoted(self.fit.cases.response.name)
@@ -41,16 +42,26 @@ class Wording:
         )
         return f"Audit of {name}: {counted(len(flags), 'row')}, {found}. Nothing was changed."
 
-    def sections(self) -> dict[str, list[str]]:
-        answers = self._comparable(), self._trustworthy(), self._say()
-        return dict(zip(QUESTIONS, map(list, answers), strict=True))
+    def sections(self, examples: bool = True) -> dict[str, list[str]]:
+        """Sentences by question. The `examples` are the reasons of the most suspect rows."""
+        most = _NAMED * (examples and self.names_rows)
+        answers = (
+            [*self._isolation(most), *self._columns()],
+            [*self._outcomes(most), *self._duplicates()],
+            list(self._say()),
+        )
+        return dict(zip(QUESTIONS, answers, strict=True))
+
+    def row_name(self, row: Any, word: str = "Row") -> str:
+        named = "" if self.ids is None else f" (ID {label_of(self.ids[row])})"
+        return f"{word} {self.numbers[row]}{named}"
 
     def outcome_reason(self, row: int) -> str:
         response = self.fit.cases.response
         given, expected = self.rows.outcomes[row], self.rows.checks.expected[row]
         if response.classes:
             given, expected = self._label(given), self._label(expected)
-            return f"{quoted(response.name)} is {given}, but similar rows are mostly {expected}."
+            return f"{quoted(response.name)} is {given}, but similar rows point to {expected}."
         side, gap = "high" if given > expected else "low", abs(given - expected)
         return (
             f"{quoted(response.name)} is {as_given(given, gap)}, unusually {side}: "
@@ -77,17 +88,20 @@ class Wording:
         ]
         return " ".join(filter(None, parts))
 
-    def _comparable(self) -> Iterator[str]:
-        isolation, columns, names = self.rows.isolation, self.columns, self.rows.table.names
+    def _isolation(self, most: int) -> Iterator[str]:
+        isolation = self.rows.isolation
         if isolation.flags.any():
             yield (
                 f"Far from all others: {counted(isolation.flags.sum(), 'row')}. Check the units "
                 "and the entry; a rare case may well be valid."
             )
-            for row in _highest(isolation.scores, isolation.flags):
-                yield f"{self._row(row, 'Row')}: {self.isolation_reason(row)}"
+            for row in highest(isolation.scores, isolation.flags, most):
+                yield f"{self.row_name(row)}: {self.isolation_reason(row)}"
         else:
             yield "No row stands apart from the others."
+
+    def _columns(self) -> Iterator[str]:
+        columns, names = self.columns, self.rows.table.names
         yield from map(self._inflation, list(columns.inflations)[:_NAMED])
         if others := [names[position] for position in columns.inflations][_NAMED:]:
             yield f"A few values also inflate the standard deviation of {listed(others)}."
@@ -107,7 +121,7 @@ class Wording:
                 + (", or the automatic model." if not self.fit.settings.automatic else ".")
             )
 
-    def _trustworthy(self) -> Iterator[str]:
+    def _outcomes(self, most: int) -> Iterator[str]:
         checks, response = self.rows.checks, self.fit.cases.response
         count = counted(checks.flags.sum(), "row")
         if not checks.flags.any():
@@ -115,8 +129,8 @@ class Wording:
             yield f"No {kind} for its neighbourhood."
         elif response.classes:
             yield (
-                f"Likely to be mislabelled: {count}. A larger k outvotes a wrong label, whereas "
-                "distance weights give a close one more say."
+                f"Doubtful labels: {count}. Where classes overlap, some of these will be right. A "
+                "larger k outvotes a wrong label; distance weights give a close one more say."
             )
             pairs = np.column_stack([self.rows.outcomes, checks.expected])[checks.flags]
             pairs, sizes = np.unique(pairs, axis=0, return_counts=True)
@@ -133,23 +147,26 @@ class Wording:
                 + option("loss", "absolute")
                 + ("." if self.fit.settings.automatic else f" and {option('summary', 'median')}.")
             )
-        for row in _highest(checks.scores, checks.flags):
-            yield f"{self._row(row, 'Row')}: {self.outcome_reason(row)}"
+        for row in highest(checks.scores, checks.flags, most):
+            yield f"{self.row_name(row)}: {self.outcome_reason(row)}"
         apart = np.mean((checks.scores > _FAR_SCORE) & ~checks.flags)
         if apart > _COMMON:
             yield (
                 f"{percent(apart)} of the rows are far from their neighbours' responses, but not "
                 "flagged: so many suggest that a column which explains them is missing."
             )
-        if len(rows := np.flatnonzero(self.rows.conflicts >= 0)):
-            sets = counted((self.rows.conflicts[rows] == rows).sum(), "set")
-            example = rows[self.rows.conflicts[rows] == rows[0]]
-            other = example[self.rows.outcomes[example] != self.rows.outcomes[rows[0]]][0]
-            yield (
-                f"The same predictors come with different outcomes in {sets} of rows "
-                f"({len(rows):,} in all), such as {self._row(rows[0])} and {self._row(other)}. "
-                "No model can tell those apart."
-            )
+
+    def _duplicates(self) -> Iterator[str]:
+        conflicts, outcomes = self.rows.conflicts, self.rows.outcomes
+        if not len(rows := np.flatnonzero(conflicts >= 0)):
+            return
+        sets, first = counted((conflicts[rows] == rows).sum(), "set"), rows[0]
+        other = np.flatnonzero((conflicts == first) & (outcomes != outcomes[first]))[0]
+        example = f", such as {self.row_name(first, 'row')} and {self.row_name(other, 'row')}"
+        yield (
+            f"The same predictors come with different outcomes in {sets} of rows "
+            f"({len(rows):,} in all){example * self.names_rows}. No model can tell those apart."
+        )
 
     def _say(self) -> Iterator[str]:
         influences, rule = self.rows.influences, self.fit.recipe.rule
@@ -158,11 +175,12 @@ class Wording:
             return
         top, average = int(influences.argmax()), influences[influences > 0].mean()
         response = self.fit.cases.response
+        row = self.row_name(top) if self.names_rows else "One row"
         text = (
-            f"{self._row(top, 'Row')} has the most influence: it moves other rows' predictions "
+            f"{row} has the most influence: it moves other rows' predictions "
             f"{_times(influences[top] / average)} as far as the average row does"
         )
-        if not response.classes:
+        if self.names_rows and not response.classes:
             text += f", by {amount(influences[top])} of {quoted(response.name)}"
             text += " per unit of exposure" * (self.fit.cases.exposures is not None) + " in all"
         yield text + "."
@@ -179,15 +197,16 @@ class Wording:
 
     def _inflation(self, position: int) -> str:
         found, field = self.columns.inflations[position], self.rows.table.fields[position]
-        gap = found.deviation
+        values = self.rows.table.values[:, position]
         named = ", ".join(
-            f"{self._row(row)} has {_cell(field, self.rows.table.values[row, position], gap)}"
+            f"{self.row_name(row, 'row')} has {_cell(field, values[row], found.deviation)}"
             for row in found.rows[:_NAMED]
         )
         more = f", and {len(found.rows) - _NAMED:,} more" * (len(found.rows) > _NAMED)
+        cells = f" ({named}{more})" * self.names_rows
         text = (
             f"The standard deviation of {quoted(field.name)} is inflated {_times(found.factor)} "
-            f"by {counted(len(found.rows), 'value')} ({named}{more})."
+            f"by {counted(len(found.rows), 'value')}{cells}."
         )
         if position not in self.columns.changed_without:
             return text
@@ -228,10 +247,6 @@ class Wording:
     def _label(self, code: float) -> str:
         return quoted(label_of(self.fit.cases.response.classes[int(code)]))
 
-    def _row(self, row: Any, word: str = "row") -> str:
-        named = "" if self.ids is None else f" (ID {label_of(self.ids[row])})"
-        return f"{word} {row + self.first}{named}"
-
 
 def _times(factor: float) -> str:
     return f"{factor:,.{int(factor < 10)}f} times"
@@ -242,6 +257,7 @@ def _cell(field: Field, value: float, gap: float) -> str:
     return quoted(restored) if isinstance(restored, str) else as_given(restored, gap)
 
 
-def _highest(scores: np.ndarray, flags: np.ndarray) -> np.ndarray:
+def highest(scores: np.ndarray, flags: np.ndarray, most: int) -> np.ndarray:
+    """The flagged rows with the highest scores, in that order."""
     rows = np.flatnonzero(flags)
-    return rows[np.argsort(-scores[rows], kind="stable")[:_NAMED]]
+    return rows[np.argsort(-scores[rows], kind="stable")[:most]]

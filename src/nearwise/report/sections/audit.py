@@ -1,68 +1,28 @@
 """The audit under its three questions. Each flagged row opens to show its neighbours."""
 
-import re
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from nearwise.diagnostics.audit.sentences import Wording
+from nearwise.diagnostics.audit.rows import ids_of
+from nearwise.diagnostics.audit.sentences import Wording, highest
 from nearwise.diagnostics.explain.explanation import Explanation
 from nearwise.errors import at_command_line
-from nearwise.model.fitset import FitSet
 from nearwise.report.blocks import Finding, Fold, Heading, Points, Section, Table, Text
 from nearwise.report.figures.canvas import short
 from nearwise.report.numbers.audit import Audited, audited
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.sections import Plan
-from nearwise.space.table import label_of
 from nearwise.wording import amount, counted, named
 
 _FLAGGED, _INFLUENTIAL, _NEIGHBOURS = 10, 3, 8
-_OF_A_ROW = re.compile(r"Row \d+( \(ID .*\))?: (?!it moves)", re.DOTALL)
-_WITHHELD = "\0"  # the audit's quoting spells this out, so no user's text can hold it
-
-
-@dataclass(frozen=True)
-class _PageWording(Wording):
-    """The audit's sentences, with rows numbered as in the user's table, or not named at all."""
-
-    numbers: np.ndarray
-    names_rows: bool
-
-    def points(self) -> dict[str, list[str]]:
-        """By question. A flagged row's own sentence is left to its fold."""
-        points = {
-            question: [s for s in sentences if _WITHHELD not in s and not _OF_A_ROW.match(s)]
-            for question, sentences in self.sections().items()
-        }
-        comparable, _, say = points.values()
-        if not self.names_rows:
-            comparable += [
-                f"The standard deviation of “{self.rows.table.names[position]}” is inflated "
-                f"{found.factor:,.1f} times by {counted(len(found.rows), 'value')}."
-                for position, found in list(self.columns.inflations.items())[:_INFLUENTIAL]
-            ]
-            if len(moving := self.rows.influences[self.rows.influences > 0]):
-                times = moving.max() / moving.mean()
-                say.insert(0, f"The most influential row has {times:,.1f} times the average say.")
-        return points
-
-    def _row(self, row: Any, word: str = "row") -> str:
-        if not self.names_rows:
-            return _WITHHELD
-        name = "" if self.ids is None else f" (ID {label_of(self.ids[row])})"
-        return f"{word} {self.numbers[row] + self.first}{name}"
-
-    def title(self, row: int) -> str:
-        return self._row(row, "Row")
 
 
 def section(subject: Subject, plan: Plan) -> Section:
     found = audited(subject)
     rows, total = found.rows, len(subject.fits.table)
-    ids = _ids(subject.fits, found.numbers)
-    wording = _PageWording(found.fit, rows, found.columns, ids, 1, found.numbers, plan.rows)
+    ids = None if (every := ids_of(subject.fits)) is None else every[found.numbers]
+    wording = Wording(found.fit, rows, found.columns, found.numbers + 1, ids, plan.rows)
 
     def influence(row: int) -> str:
         return f"It moves other rows' predictions by {amount(rows.influences[row])} in all."
@@ -76,30 +36,18 @@ def section(subject: Subject, plan: Plan) -> Section:
     text += "nothing was changed or removed."
     if sampled := len(found.numbers) < total:
         text += f" This audit is of a sample: {len(found.numbers):,} of the {total:,} rows."
-    chosen = [_highest(scores, flags, most * plan.rows) for scores, flags, _, most in listings]
+    chosen = [highest(scores, flags, most * plan.rows) for scores, flags, _, most in listings]
     tables = {row: _neighbours(subject, found.numbers[row]) for row in np.concatenate(chosen)}
     blocks: list[Any] = [Text(text)]
     for (question, points), listed, (*_, reason, _) in zip(
-        wording.points().items(), chosen, listings, strict=True
+        wording.sections(examples=False).items(), chosen, listings, strict=True
     ):
         blocks += [Heading(question), Points(points)]
-        blocks += [Fold(wording.title(row), [tables[row]], reason(row)) for row in listed]
+        blocks += [Fold(wording.row_name(row), [tables[row]], reason(row)) for row in listed]
     if sampled or max(rows.isolation.flags.sum(), rows.checks.flags.sum()) > _FLAGGED * plan.rows:
         command = "nearwise audit" if at_command_line.get() else "model.audit()"
         blocks.append(Text(f"For every flagged row, run {command}."))
     return Section("audit", "Audit", "Can the data be trusted?", blocks, _findings(found, sampled))
-
-
-def _ids(fits: FitSet, rows: np.ndarray) -> np.ndarray | None:
-    if "id" not in fits.roles:
-        return None
-    field, values = fits.extras.column(fits.roles["id"])
-    return field.restore(values[rows])
-
-
-def _highest(scores: np.ndarray, flags: np.ndarray, most: int) -> np.ndarray:
-    flagged = np.flatnonzero(flags)
-    return flagged[np.argsort(-scores[flagged], kind="stable")[:most]]
 
 
 def _neighbours(subject: Subject, row: int) -> Table:

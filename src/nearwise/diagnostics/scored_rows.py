@@ -21,7 +21,7 @@ class Labelled(NamedTuple):
     weights: np.ndarray
 
 
-class Judges(NamedTuple):
+class ScoredRows(NamedTuple):
     """m rows that one fit predicts."""
 
     fit: Fit
@@ -32,12 +32,12 @@ class Judges(NamedTuple):
     exclusion: Exclusion | None
 
     @classmethod
-    def of_cases(cls, fit: Fit, cases: Cases, pool: Cases) -> "Judges":
+    def of_cases(cls, fit: Fit, cases: Cases, pool: Cases) -> "ScoredRows":
         barred = cases.barred_from(pool)
         return cls(fit, cases.table.values, cases.outcomes, cases.weights, cases.exposures, barred)
 
 
-def judges(fits: FitSet, response: Response, tests: Labelled | None) -> Iterator[Judges]:
+def scored_rows(fits: FitSet, response: Response, tests: Labelled | None) -> Iterator[ScoredRows]:
     """A new table's rows or, without one, the training rows, each barred from itself.
 
     Rows marked as test rows take no part: what is decided from these values would not be tested.
@@ -46,11 +46,21 @@ def judges(fits: FitSet, response: Response, tests: Labelled | None) -> Iterator
         for fit, rows in fits.route(response, fits.training_queries()):
             chosen = np.isin(fit.cases.rows, rows) & (fit.splits.marks[0] != TEST)
             if chosen.any():
-                yield Judges.of_cases(fit, fit.cases.take(np.flatnonzero(chosen)), fit.model.cases)
+                yield ScoredRows.of_cases(
+                    fit, fit.cases.take(np.flatnonzero(chosen)), fit.model.cases
+                )
         return
     queries, actual, weights = tests
     if not len(actual):
         raise InputError(f"No row has both a value of {response.name!r} and a positive weight.")
     for fit, rows in fits.route(response, queries):
         part = queries.take(rows)
-        yield Judges(fit, part.values, actual[rows], weights[rows], part.exposures, None)
+        yield ScoredRows(fit, part.values, actual[rows], weights[rows], part.exposures, None)
+
+
+def restore_outcomes(response: Response, outcomes: np.ndarray) -> np.ndarray:
+    """As the user's labels or amounts, with None or NaN where a row has none."""
+    if not response.classes or not np.isnan(outcomes).any():
+        return response.restore(outcomes.copy())
+    codes = np.nan_to_num(outcomes, nan=-1).astype(np.int64)
+    return np.array([*response.classes, None], object)[codes]
