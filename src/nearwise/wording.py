@@ -35,10 +35,12 @@ def amount(value: float, spread: float = 0.0) -> str:
     if value != value:
         return "missing"
     digits = 4
-    if 0 < abs(value) < _EXACT_WHOLES:
-        lead = math.floor(math.log10(abs(value)))
-        decimals = 1 - math.floor(math.log10(spread)) if 0 < spread < abs(value) else 0
-        digits = min(max(digits, lead + 1 + max(decimals, 0)), 15)
+    if 0 < abs(value) < math.inf:
+        whole = math.floor(math.log10(abs(value))) + 1
+        if abs(value) < _EXACT_WHOLES:
+            digits = max(digits, whole)
+        if 0 < spread < abs(value):
+            digits = max(digits, whole + 1 - math.floor(math.log10(spread)))
     return _grouped(float(f"{value:.{digits}g}"))
 
 

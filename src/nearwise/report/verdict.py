@@ -30,14 +30,14 @@ def verdict(subject: Subject) -> str:
     rivals = {"baseline": baseline_in_words(subject)} | {n: names[n] for n in names if n in scores}
     if subject.response.classes:
         right = {model: percent(1 - s["misclassification"], 1) for model, s in scores.items()}
-        others = " and ".join(f"{right[model]} for {words}" for model, words in rivals.items())
+        others = _all_of([f"{right[model]} for {words}" for model, words in rivals.items()])
         return f"The model is right for {right['model']} of rows, against {others}."
     score = loss_score(subject.fit)
     error = scores["model"][score]
     lead = {"rase": "typical error", "mae": "average miss"}.get(score)
     lead = lead or title(score, subject.fit).name
-    others = ", and ".join(
-        f"{_against(error, scores[model][score])} {words}" for model, words in rivals.items()
+    others = _all_of(
+        [f"{_against(error, scores[m][score])} {words}" for m, words in rivals.items()]
     )
     return f"The model's {lead} is {number(error, 3)}: {others}."
 
@@ -53,6 +53,10 @@ def baseline_in_words(subject: Subject) -> str:
     else:
         words = f"a plain {'median' if settings.robust else 'average'}"
     return words + " within each group" * bool(subject.groups)
+
+
+def _all_of(clauses: list[str]) -> str:
+    return ", ".join([*clauses[:-1], "and " * (len(clauses) > 1) + clauses[-1]])
 
 
 def _against(ours: float, theirs: float) -> str:
