@@ -25,7 +25,8 @@ def section(subject: Subject, plan: Plan) -> Section:
     wording = Wording(found.fit, rows, found.columns, found.numbers + 1, ids, plan.rows)
 
     def influence(row: int) -> str:
-        return f"It moves other rows' predictions by {amount(rows.influences[row])} in all."
+        what = "probabilities" if subject.response.classes else "predictions"
+        return f"It moves other rows' {what} by {amount(rows.influences[row])} in all."
 
     listings = [
         (rows.isolation.scores, rows.isolation.flags, wording.isolation_reason, _FLAGGED),
@@ -36,14 +37,13 @@ def section(subject: Subject, plan: Plan) -> Section:
     text += "nothing was changed or removed."
     if sampled := len(found.numbers) < total:
         text += f" This audit is of a sample: {len(found.numbers):,} of the {total:,} rows."
-    chosen = [highest(scores, flags, most * plan.rows) for scores, flags, _, most in listings]
-    tables = {row: _neighbours(subject, found.numbers[row]) for row in np.concatenate(chosen)}
     blocks: list[Any] = [Text(text)]
-    for (question, points), listed, (*_, reason, _) in zip(
-        wording.sections(examples=False).items(), chosen, listings, strict=True
-    ):
+    answers = wording.sections(examples=False).items()
+    for (question, points), (scores, flags, reason, most) in zip(answers, listings, strict=True):
         blocks += [Heading(question), Points(points)]
-        blocks += [Fold(wording.row_name(row), [tables[row]], reason(row)) for row in listed]
+        for row in highest(scores, flags, most * plan.rows):
+            table = _neighbours(subject, found.numbers[row])
+            blocks.append(Fold(wording.row_name(row), [table], reason(row)))
     if sampled or max(rows.isolation.flags.sum(), rows.checks.flags.sum()) > _FLAGGED * plan.rows:
         command = "nearwise audit" if at_command_line.get() else "model.audit()"
         blocks.append(Text(f"For every flagged row, run {command}."))
@@ -54,10 +54,11 @@ def _neighbours(subject: Subject, row: int) -> Table:
     """A row of the user's table among its neighbours in the whole of it."""
     fits, own = subject.fits, np.array([row])
     queries = fits.training_queries().take(own)
-    header, lines = Explanation(
-        fits, subject.response, queries, own, 1, most=_NEIGHBOURS
-    ).neighbor_grid()
+    why = Explanation(fits, subject.response, queries, own, 1, most=_NEIGHBOURS)
+    header, lines = why.neighbor_grid()
     caption = "This row, then its nearest neighbours, in the columns where they differ most."
+    if header.count("adjusted") > ("adjusted" in fits.table.names):
+        caption += " “adjusted” is a neighbour's outcome once the trend has moved it to this row."
     lines = [[short(cell, 20) for cell in line] for line in lines]
     return Table([short(name, 30) for name in header], lines, caption=caption, marked=0)
 
