@@ -199,3 +199,11 @@ def test_hundreds_of_columns_and_a_hundred_classes_are_learned():
     y = np.arange(1500) % 100
     X = 5 * random.normal(size=(100, 6))[y] + random.normal(size=(1500, 6))
     assert AutoKNNClassifier().fit(X[:1000], y[:1000]).score(X[1000:], y[1000:]) > 0.93
+
+
+@pytest.mark.parametrize(("size", "widens"), [(0.3, True), (3.0, False)])
+def test_a_long_list_of_neighbours_is_kept_for_a_faint_signal(size, widens):
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (15_000, 2))
+    y = size * (X[:, 0] * X[:, 1] + X[:, 0]) + random.normal(size=len(X))
+    assert (AutoKNNRegressor(summary="mean").fit(X, y).n_neighbors_ > 128) == widens

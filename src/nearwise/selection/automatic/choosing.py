@@ -6,7 +6,7 @@ import numpy as np
 
 from nearwise.model.settings import Settings
 from nearwise.rules.rule import Rule
-from nearwise.selection.automatic.judging import Choice, Judge, Trial, Verdict
+from nearwise.selection.automatic.judging import CLEARLY, Choice, Judge, Trial, Verdict
 from nearwise.selection.automatic.sample import Sample
 
 _KS = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 2048, 4096)
@@ -23,6 +23,7 @@ _HEAD_START = 8.0  # enough for one exact match to outweigh a hundred near ones
 _MOST_OF_THE_SAY = 0.7  # of the effective number of neighbours
 _SHARP_CREDIBILITY = 4.0  # with more, a narrow bandwidth would leave the neighbours no say at all
 _SHORTER_LIST = 1e-3  # the share of the loss that is worth giving up for fewer neighbours
+_WIDER_SEARCH = 0.03  # and the share of the signal that is worth a second, longer search
 
 
 class Chooser:
@@ -75,10 +76,12 @@ class Chooser:
             searched = choice.rule.k
             judge = Judge(trials, [choice.rule, self._finest(choice.rule)], self.unit)
             choice = self._refine(judge, choice)
-            if not judge.finds_signal(choice):
+            signal, error = judge.signal(choice)
+            if not signal > CLEARLY * error:
                 return self._without_signal(judge, choice)
             farther = self._k_up_to(min(4 * searched, self.rows // 4, _MOST_VOTERS // held))
-            if farther <= searched or choice.rule.k < searched or not self._is_cut(judge, choice):
+            at_edge = choice.rule.k == searched < farther
+            if not (at_edge and self._is_cut(judge, choice, signal)):
                 return judge.verdict(choice)
             choice = choice.but(k=farther)
             del judge  # its voters need not share the memory with the next one's
@@ -131,10 +134,10 @@ class Chooser:
             choice = shorter
         return choice
 
-    def _is_cut(self, judge: Judge, choice: Choice) -> bool:
+    def _is_cut(self, judge: Judge, choice: Choice, signal: float) -> bool:
         """Whether the farther half of the neighbours still helps, so that more might."""
         gain, error = judge.gain(choice.but(k=self._k_up_to(choice.rule.k // 2)), choice)
-        return gain - error / 2 > _SHORTER_LIST
+        return gain - error / 2 > max(_SHORTER_LIST, _WIDER_SEARCH * signal)
 
     def _without_signal(self, judge: Judge, choice: Choice) -> Verdict:
         """Whatever won did so by luck, so take many neighbours and weigh them almost alike.

@@ -94,15 +94,14 @@ class Judge:
             ]
         )
 
-    def finds_signal(self, choice: Choice) -> bool:
-        """Whether the choice beats the overall estimate by more than chance would."""
+    def signal(self, choice: Choice) -> tuple[float, float]:
+        """The share of the overall estimate's loss that the choice saves, and its error."""
         self.score([choice])
         if self.odds is None:
             flat = self._amount_losses(np.full(len(self.actual), self.prior[0]))
         else:
             flat = -np.log(self.odds.shares)[self.actual.astype(np.int64)]
-        gain, error = self._gain(flat, self.losses[choice])
-        return gain > CLEARLY * error
+        return self._gain(flat, self.losses[choice])
 
     def verdict(self, choice: Choice) -> Verdict:
         """Calibrate a vote, or balance a mean so that it keeps the total."""
