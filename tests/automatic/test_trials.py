@@ -25,3 +25,12 @@ def test_further_trials_cover_the_other_rows_without_having_learned_from_them():
     fit = AutoKNNRegressor().fit(X, np.r_[y[:-1], 99])._fits.fits[0]
     [(model, _)] = trials.further_trials(fit, tried=np.arange(149))
     assert model.recipe.correction.high < 99 == fit.recipe.correction.high
+
+
+@pytest.mark.parametrize("validation", ["loo", 0.2])
+def test_no_training_prediction_has_seen_its_own_outcome(validation, monkeypatch):
+    monkeypatch.setattr(trials, "_TELLING_ROWS", 50)  # as for a large table, one fold is scored
+    random = np.random.default_rng(0)
+    X, noise = random.normal(size=(300, 60)), random.normal(size=300)
+    model = AutoKNNRegressor(5, validation=validation).fit(X, X[:, 0] + noise)
+    assert np.corrcoef(model.training_predictions_ - X[:, 0], noise)[0, 1] < 0.12

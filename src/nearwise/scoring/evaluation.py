@@ -12,7 +12,7 @@ from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.splits import TEST
-from nearwise.scoring.trials import trials
+from nearwise.scoring.trials import further_trials, trials
 
 
 class Predicted(NamedTuple):
@@ -91,12 +91,21 @@ def training_estimates(fits: FitSet, response: Response) -> np.ndarray:
     shape = (len(response.classes),) if response.classes else ()
     estimates = np.empty((len(fits.table), *shape))
     for fit, rows in fits.route(response, queries):
+        if fit.settings.automatic and len(fit.pool) > 1:  # its distance has seen these outcomes
+            unseen = _every_row_held_out(fit)
+            unseen = unseen.take(np.isin(unseen.rows, rows))
+            estimates[unseen.rows] = unseen.estimates
+            rows = np.setdiff1d(rows, unseen.rows, assume_unique=True)
         cases = fit.cases.take(np.flatnonzero(np.isin(fit.cases.rows, rows)))
         others = np.setdiff1d(rows, cases.rows, assume_unique=True)
         estimates[cases.rows] = fit.model.estimate_cases(cases)
         estimates[others] = fit.model.estimate(queries.values[others])
-        if fit.settings.automatic and len(fit.pool) > 1:  # its distance has seen these outcomes
-            unseen = held_out(fit)
-            unseen = unseen.take(np.isin(unseen.rows, rows))
-            estimates[unseen.rows] = unseen.estimates
     return estimates if queries.exposures is None else estimates * queries.exposures
+
+
+def _every_row_held_out(fit: Fit) -> Predicted:
+    if "every row held out" not in fit.memo:
+        scored = held_out(fit)
+        others = (try_on(model, cases) for model, cases in further_trials(fit, scored.rows))
+        fit.memo["every row held out"] = join([scored, *others])
+    return fit.memo["every row held out"]
