@@ -14,7 +14,8 @@ from nearwise.model.calibration import (
 )
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet
-from nearwise.uncertainty.distributions import distribution, effective_count
+from nearwise.selection.weighted import effective_count
+from nearwise.uncertainty.distributions import distribution
 from nearwise.uncertainty.held_out import (
     MOST_ROWS,
     HeldOut,

@@ -33,6 +33,7 @@ def same_rank(scores: np.ndarray, ours: np.ndarray, theirs: np.ndarray) -> np.nd
     One model's 0.999 may be another's 0.97, and a threshold carried across as it is could empty
     every set. Its rank, which is the average size of the sets, carries across safely.
     """
+    ours, theirs = np.sort(ours, axis=None), np.sort(theirs, axis=None)
     first, past = (np.searchsorted(ours, scores, side) for side in ("left", "right"))
     return np.append(0.0, theirs)[first + (past > first)]
 

@@ -5,17 +5,10 @@ from math import ceil
 import numpy as np
 
 from nearwise.model.calibration import Distribution
+from nearwise.selection.weighted import effective_count
 
 BEYOND = 1e100  # the score of an outcome that is known only to have reached a floor or ceiling
 _EXACTLY = 1e-10  # the unit of the weights must not move a quantile to the next row
-
-
-def effective_count(weights: np.ndarray) -> float:
-    """How many rows of equal weight would be as informative (Kish, 1965)."""
-    if not len(weights):
-        return 0.0
-    weights = weights / weights.max()
-    return float(weights.sum() ** 2 / (weights @ weights))
 
 
 def distribution(

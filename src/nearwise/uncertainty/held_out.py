@@ -46,12 +46,12 @@ class HeldOut(NamedTuple):
     values: np.ndarray  # (m, predictors)
     actual: np.ndarray
     weights: np.ndarray
-    units: np.ndarray  # each row's time or group, or else a fingerprint of it
+    keys: np.ndarray  # each row's time or group, or else a fingerprint of it
 
     @property
     def parts(self) -> np.ndarray:
-        """(m,) from 0 up to PARTS, in the order of the units, none of which is divided."""
-        return np.searchsorted(np.sort(self.units), self.units) * PARTS // max(1, len(self.units))
+        """(m,) from 0 up to PARTS, in the order of the keys, none of which is divided."""
+        return np.searchsorted(np.sort(self.keys), self.keys) * PARTS // max(1, len(self.keys))
 
     def take(self, chosen: np.ndarray) -> "HeldOut":
         return HeldOut(*(array[chosen] for array in self))
@@ -83,21 +83,15 @@ def _read_trial(fit: Fit, model: Model, held: Cases) -> HeldOut:
     read = _read(fit, model, held)
     ours, final = _read(fit, model, _sample_of(fit)), _final_sample(fit)
     if classes:
-        readings = same_rank(
-            _scores(model, read, ours), _ranked(model, ours), _ranked(fit.model, final)
-        )
+        readings = _final_scores(read, ours, final, fit.model.electorate.prior)
         blurred = readings[:, :0]
     else:
-        readings = read["readings"]
-        readings[:, DISTANCE] /= _reach(ours)
-        for spread in (SPREAD, NEAR_SPREAD):
-            usual, wanted = (side["readings"][:, spread].mean() for side in (ours, final))
-            readings[:, spread] *= wanted / usual if usual > 0 else 0.0
+        readings = _final_readings(read["readings"], ours, final)
         blurred = _blurred(readings, read["support"], held)
-    values, units = held.table.values, held.keys
+    values, keys = held.table.values, held.keys
     if held.separation not in ("groups", "time"):
-        units = hash_rows(values, held.outcomes)
-    rows = HeldOut(readings, blurred, values, held.outcomes, held.weights, units.astype(float))
+        keys = hash_rows(values, held.outcomes)
+    rows = HeldOut(readings, blurred, values, held.outcomes, held.weights, keys.astype(float))
     return rows.take(read["answered"])
 
 
@@ -156,10 +150,19 @@ def _reach(usual: Results) -> float:
     return float(np.median(distances)) if len(distances) else 1.0
 
 
-def _scores(model: Model, read: Results, usual: Results) -> np.ndarray:
-    prior = model.electorate.prior
-    return class_scores(read["estimate"], read["distances"], _reach(usual), prior)
+def _final_readings(readings: np.ndarray, ours: Results, final: Results) -> np.ndarray:
+    """A trial's readings, converted in place by how it and the final model read the sample."""
+    readings[:, DISTANCE] /= _reach(ours)
+    for spread in (SPREAD, NEAR_SPREAD):
+        usual, wanted = (side["readings"][:, spread].mean() for side in (ours, final))
+        readings[:, spread] *= wanted / usual if usual > 0 else 0.0
+    return readings
 
 
-def _ranked(model: Model, usual: Results) -> np.ndarray:
-    return np.sort(_scores(model, usual, usual), axis=None)
+def _final_scores(read: Results, ours: Results, final: Results, prior: np.ndarray) -> np.ndarray:
+    """A trial's scores of the classes, converted likewise."""
+
+    def scores(rows: Results, usual: Results) -> np.ndarray:
+        return class_scores(rows["estimate"], rows["distances"], _reach(usual), prior)
+
+    return same_rank(scores(read, ours), scores(ours, ours), scores(final, final))

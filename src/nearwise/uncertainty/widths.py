@@ -13,6 +13,7 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.model.calibration import ESTIMATE, EXPOSURE, READINGS, SPREAD, Widths
+from nearwise.selection.weighted import in_rows
 from nearwise.space.hashing import hash_rows
 from nearwise.space.table import UNSEEN, Field
 from nearwise.uncertainty.held_out import HeldOut
@@ -72,24 +73,14 @@ def _add_curve(
 
 def learn_widths(rows: HeldOut, fields: Sequence[Field]) -> tuple[Widths, np.ndarray]:
     """The widths, and (2, m) each row's own as learned without its part of the rows."""
-    readings, weights = rows.readings, rows.weights
+    readings, weights = rows.readings, in_rows(rows.weights)
     errors = rows.actual - readings[:, ESTIMATE]
     sizes = np.abs(errors) / np.sqrt(readings[:, EXPOSURE])
     cushion = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
     ratios = np.maximum(sizes, _SMALLEST_ERROR * cushion) / (readings[:, SPREAD] + cushion)
-    if len(weights):
-        weights = weights / weights.max()
-        weights = weights * (weights.sum() / (weights @ weights))  # they add up to as many rows
     signs = np.sign(errors)
 
-    level = _Curve(0, np.zeros(1), np.ones((len(errors), 1)), np.full((1, 1), 0.02))
-    candidates = (_curve(source, rows.blurred[:, source]) for source in READINGS if len(errors))
-    curves = [level, *(curve for curve in candidates if len(curve.knots) > 1)]
-    basis, penalty = _design(curves)
-    fitted = basis @ _regress(basis, penalty, signs, ratios, weights)
-    surprises = _surprises(ratios, fitted[np.arange(len(signs)), (signs > 0).astype(np.int64)])
-    curves += _telling_predictors(rows.values, fields, surprises, weights)
-
+    curves = _choose_curves(rows, fields, signs, ratios, weights)
     basis, penalty = _design(curves)
     sources = np.array([curve.source for curve in curves])
     starts = np.cumsum([0, *(len(curve.knots) for curve in curves)])
@@ -101,11 +92,28 @@ def learn_widths(rows: HeldOut, fields: Sequence[Field]) -> tuple[Widths, np.nda
 
     own, parts = np.empty((2, len(errors))), rows.parts
     if 2 * np.bincount(parts, minlength=1).max() > len(parts):  # one group or time has most rows
-        parts = rows._replace(units=hash_rows(rows.values, rows.actual)).parts
+        parts = rows._replace(keys=hash_rows(rows.values, rows.actual)).parts
     for part in np.unique(parts):
         held = parts == part
         own[:, held] = widths_at(learned_from(~held), readings[held], rows.values[held])
     return learned_from(slice(None)), own
+
+
+def _choose_curves(
+    rows: HeldOut,
+    fields: Sequence[Field],
+    signs: np.ndarray,
+    ratios: np.ndarray,
+    weights: np.ndarray,
+) -> list[_Curve]:
+    """A constant, each reading that varies, and the predictors that explain what those leave."""
+    constant = _Curve(0, np.zeros(1), np.ones((len(signs), 1)), np.full((1, 1), 0.02))
+    candidates = (_curve(source, rows.blurred[:, source]) for source in READINGS if len(signs))
+    curves = [constant, *(curve for curve in candidates if len(curve.knots) > 1)]
+    basis, penalty = _design(curves)
+    below, above = (basis @ _regress(basis, penalty, signs, ratios, weights)).T
+    surprises = _surprises(ratios, np.where(signs > 0, above, below))
+    return curves + _telling_predictors(rows.values, fields, surprises, weights)
 
 
 def _factors(effects: np.ndarray) -> np.ndarray:

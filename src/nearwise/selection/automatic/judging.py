@@ -12,6 +12,7 @@ from nearwise.rules.rule import Rule, ballot_for
 from nearwise.rules.summaries import support
 from nearwise.selection.automatic.odds import OddsFitter, Powers
 from nearwise.selection.losses import grader_for
+from nearwise.selection.weighted import in_rows, mean_and_error
 
 _EQUAL_LOSSES = 1e-9  # relative; rounding must not choose
 _DOUBT = 0.5  # the standard errors that a rival must win by
@@ -63,9 +64,8 @@ class Judge:
         self.exposures = None if cases.exposures is None else cases.exposures[rows]
         self.sizes = 1.0 if self.exposures is None else self.exposures
         self.unit, self.actual = unit, cases.votes(settings)[0][rows] / unit * self.sizes
-        weights = np.concatenate([trial.masses[queries] for trial, queries in pairs]) / self.sizes
-        weights = weights / weights.max()
-        self.weights = weights * weights.sum() / (weights @ weights)
+        masses = np.concatenate([trial.masses[queries] for trial, queries in pairs])
+        self.weights = in_rows(masses / self.sizes)
         self.grader = grader_for(replace(cases, outcomes=cases.outcomes / unit), settings)
         self.odds = OddsFitter(self.prior, len(cases)) if cases.response.classes else None
         self.losses: dict[Choice, np.ndarray] = {}  # by row
@@ -170,13 +170,6 @@ class Judge:
 
     def _amount_losses(self, estimates: np.ndarray) -> np.ndarray:
         return self.grader.losses(self.actual, estimates / self.unit, self.exposures)["loss"]
-
-
-def mean_and_error(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-    """The weighted mean, and its standard error."""
-    shares = weights / weights.sum()
-    mean = float(values @ shares)
-    return mean, float(np.linalg.norm((values - mean) * shares))
 
 
 def _polls(trial: Trial, rules: Sequence[Rule]) -> list[Poll]:

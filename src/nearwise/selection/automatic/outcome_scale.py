@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 
 from nearwise.model.corrections import softmax
-from nearwise.selection.automatic.judging import CLEARLY, mean_and_error
+from nearwise.selection.automatic.judging import CLEARLY
 from nearwise.selection.automatic.sample import GROSS, Fold, Sample
 from nearwise.selection.automatic.trend import Trend, fit_trend
+from nearwise.selection.weighted import mean_and_error
 from nearwise.threads import map_in_threads
 
 _FEWEST_ROWS = 5

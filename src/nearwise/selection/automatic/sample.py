@@ -11,6 +11,7 @@ from nearwise.model.settings import Settings
 from nearwise.search import Exclusion
 from nearwise.selection.automatic.profiles import Profile, place_knots, profile_columns
 from nearwise.selection.splitting import folds
+from nearwise.selection.weighted import in_rows
 from nearwise.space.curves import Knots
 from nearwise.space.hashing import hash_rows
 
@@ -70,9 +71,8 @@ def draw_sample(cases: Cases, settings: Settings) -> Sample:
     rows = rows[_evenly(len(rows), MOST_ROWS)]
 
     kind = _kind_of(cases, values, settings)
-    positions, values, masses = positions[rows], values[rows], masses[rows]
-    masses = masses / masses.max()
-    masses = (masses * masses.sum() / (masses @ masses)).astype(np.float32)
+    positions, values = positions[rows], values[rows]
+    masses = in_rows(masses[rows]).astype(np.float32)
     outcomes, centre, unit = _standardised(values, masses, kind)
     barred = cases.barred_from(cases).among(rows).take(rows)
     return Sample(
