@@ -81,6 +81,19 @@ def test_the_odd_one_of_three_rows_scores_highest():
     assert rows["outcome_flag"].to_list() == [False, False, True]
 
 
+def test_long_tailed_noise_is_mostly_left_alone_but_gross_errors_in_it_are_flagged():
+    shares = []
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((2000, 3))
+        y = 2 * X[:, 0] + rng.standard_t(4, 2000)
+        y[:10] += 25
+        flags = nw.KNNRegressor(10).fit(X, y).audit().rows["outcome_flag"]
+        assert flags[:10].all()
+        shares.append(flags[10:].mean())
+    assert np.mean(shares) < 0.01
+
+
 def test_a_response_is_judged_by_the_scatter_around_it():
     rng = np.random.default_rng(3)
     x = np.linspace(0, 1, 1000)

@@ -117,9 +117,10 @@ class AmountJudge:
         self.growth = np.clip(1.2 * (widths @ sizes + 3) / (widths @ widths + 5), 0, 1)
         misses /= self._spread(expected, scatters, trends, around)
         usual = max(DEVIATIONS_PER_MAD * np.median(np.abs(misses)), 0.5)
-        self.high, self.low = (
-            max(tail_limit(side, usual, _NORMAL_LIMIT), 2.0) for side in (misses, -misses)
-        )
+        limits = np.array([tail_limit(side, usual, _NORMAL_LIMIT) for side in (misses, -misses)])
+        # One long tail may be slips. Two are the noise's own, and run further than they show.
+        limits *= np.sqrt(max(limits.min() / (_NORMAL_LIMIT * usual), 1))
+        self.high, self.low = np.maximum(limits, 2.0)
         # With such a pattern, a flag also needs an amount that is rare in the table as a whole.
         self.ordinary = np.array([np.inf, -np.inf])
         above, below = misses > self.high, misses < -self.low

@@ -69,8 +69,9 @@ class LabelJudge:
         agreeing, outvoted = self._count_leads(sample, around)
         self.chances = chances_wrong(agreeing, outvoted, self.count)
         self.unusual_below = self._unusual_below(standing)
-        self.may_be_noise = np.ones(self.count, bool)
-        self.may_be_noise = ~_swallowed(standing.given, self._chances(standing), self.count)
+        swallowed = _swallowed(standing.given, self._chances(standing), self.count)
+        if self.count <= MOST_CLASSES:
+            self.chances[np.tile(swallowed, self.count)] = 0
         unusual, chances = self._is_unusual(standing), self._chances(standing)
         self.lone_below = _lone_below(standing, unusual, chances, self.count)
 
@@ -135,7 +136,7 @@ class LabelJudge:
         """(m,) that each label is wrong, if it is outvoted."""
         given, winners, own, rival = standing
         chances = self.chances[self._pairs(winners, given), lead_steps(np.maximum(own, rival), own)]
-        return chances * (standing.outvoted & self.may_be_noise[given])
+        return chances * standing.outvoted
 
     def _unusual_below(self, standing: Standing) -> np.ndarray:
         """(classes,) supports. A class that is likely nowhere, as with claims, has a tiny one."""
