@@ -13,7 +13,16 @@ from numba import types
 from nearwise.search.candidates import Candidates, move_list, tighten
 from nearwise.search.exclusions import Keys, count_below, points_allowed, queries_allowed
 from nearwise.search.leaves import Leaves
-from nearwise.search.simd.emitter import I64, Emitter, Value, entry, primitive
+from nearwise.search.simd.emitter import (
+    I64,
+    Emitter,
+    Pointer,
+    Record,
+    Value,
+    entry,
+    primitive,
+    step,
+)
 from nearwise.search.simd.vectors import (
     GROUP,
     LEAF,
@@ -33,6 +42,7 @@ from nearwise.search.tree import lanes_of
 
 PACKET = 64 * GROUP  # queries that walk together: a mask tells which groups are still in reach
 _HOME = 0  # in place of that mask: these queries have their homes in this subtree
+_DUE = PACKET + PAD  # where the second row of `active` starts: the queries due for tightening
 
 
 class Batch(NamedTuple):
@@ -63,6 +73,88 @@ def _push(
     return e.add(top, e.zext(e.icmp_signed("<", begin, end), I64))
 
 
+@step
+def _open_lists(
+    params: Record, found: Candidates, absolute: np.ndarray, first: int, last: int, room: int
+) -> None:
+    """Give a packet's queries empty lists at the start of the pool, and no cutoffs."""
+    for number in range(first, last):
+        query = found.queries[number]
+        query.start, query.room = (number - first) * room, room
+        query.count, query.kept, query.trigger = 0, 0, params.k
+        query.absolute = absolute[number]
+        found.cutoffs[0, number] = found.cutoffs[1, number] = np.inf
+
+
+@step
+def _close_lists(
+    params: Record, found: Candidates, first: int, last: int, room: int, due: Pointer
+) -> None:
+    """Tighten a packet's lists once more, and clear the start of the pool for the next packet."""
+    queries, waiting = found.queries, 0
+    for number in range(first, last):
+        due[waiting] = number
+        waiting += queries[number].count > max(queries[number].kept, params.k)
+    tighten(params, found, due, waiting)
+    if last < len(queries):
+        for number in range(first, last):
+            if queries[number].room == room and queries[number].count > 0:
+                move_list(found, number, np.int64(queries[number].count))
+
+
+@step
+def _score_leaf(
+    params: Record,
+    leaf: Record,
+    leaves: Leaves,
+    keys: Keys,
+    batch: Batch,
+    found: Candidates,
+    active: np.ndarray,
+    count: int,
+    tile: np.ndarray,
+) -> None:
+    """Add to the lists of the first `count` active queries the points that pass their cutoffs."""
+    start, size = np.int64(leaf.start), leaf.stop - leaf.start
+    words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
+    cutoffs, terms, due = at(found.cutoffs, 0), at(leaves.terms, start), at(active, _DUE)
+    lows, limits = at(batch.barred, 0), at(batch.barred, batch.guide.shape[1])
+    waiting = 0
+    for first in range(0, count, TILE):
+        four = at(active, first)
+        if params.quantized:
+            hits = product_tile(
+                words, lanes, leaves.width, batch.words, four, cutoffs, tile, terms,
+                at(leaves.units, start), batch.units,
+            )  # fmt: skip
+        else:
+            hits = difference_tile(
+                words, lanes, leaves.width, batch.words, four, cutoffs, tile, terms, params.norm
+            )
+        if not hits:
+            continue
+        hits &= first_bits(count - first)
+        while hits:
+            place = lowest_bit(hits)
+            hits &= hits - 1
+            number, row = four[place], at(tile, LEAF * place)
+            query = found.queries[np.uint64(number)]
+            mask = leaf_at_most(row, cutoffs[number]) & first_bits(size)
+            if params.excluding:
+                spans, stride = at(keys.of_points, start), keys.of_points.shape[1]
+                mask &= points_allowed(
+                    params.excluding, spans, stride, lows[number], limits[number]
+                )
+            tail = query.start + query.count
+            compress(at(found.scores, tail), row, mask)
+            leaf_positions(at(found.points, tail), start, mask)
+            query.count += count_bits(mask)
+            due[waiting] = number
+            waiting += query.count >= query.trigger
+    if waiting:
+        tighten(params, found, due, waiting)
+
+
 @entry
 def walk(
     record: np.ndarray,
@@ -83,22 +175,15 @@ def walk(
     """
     params, queries = record[0], found.queries
     guides, stride = batch.guide.shape
-    cutoffs, box_cutoffs = at(found.cutoffs, 0), at(found.cutoffs, stride)
+    box_cutoffs = at(found.cutoffs, stride)
     lows, limits = at(batch.barred, 0), at(batch.barred, stride)
-    spans, span_stride = at(keys.of_points, 0), keys.of_points.shape[1]
-    scores, points, due = at(found.scores, 0), at(found.points, 0), at(active, PACKET + PAD)
     together = PACKET if leaves.width > 4 else PACKET // 4
     found.pool[0] = min(together, len(queries)) * room
     scored = 0
 
     for packet in range(0, len(queries), together):
         last = min(packet + together, len(queries))
-        for number in range(packet, last):
-            query = queries[number]
-            query.start, query.room = (number - packet) * room, room
-            query.count, query.kept, query.trigger = 0, 0, params.k
-            query.absolute = batch.absolute[number]
-            cutoffs[number] = box_cutoffs[number] = np.inf
+        _open_lists(params, found, batch.absolute, packet, last, room)
         top = _push(stack, 0, 0, packet, last, _HOME)
         while top:
             top -= 1
@@ -155,62 +240,8 @@ def walk(
                 at(active, count)[spare] = at(active, count)[-1]
             for leaf_index in range(index, node.end):
                 leaf = nodes[np.uint64(leaf_index)]
-                if leaf.column >= 0:
-                    continue
-                start, size = np.int64(leaf.start), leaf.stop - leaf.start
-                words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
-                scored += count * lanes
-                waiting = 0
-                for first in range(0, count, TILE):
-                    four = at(active, first)
-                    if params.quantized:
-                        hits = product_tile(
-                            words, lanes, leaves.width, batch.words, four, cutoffs, tile,
-                            at(leaves.terms, start), at(leaves.units, start), batch.units,
-                        )  # fmt: skip
-                    else:
-                        hits = difference_tile(
-                            words,
-                            lanes,
-                            leaves.width,
-                            batch.words,
-                            four,
-                            cutoffs,
-                            tile,
-                            at(leaves.terms, start),
-                            params.norm,
-                        )
-                    if not hits:
-                        continue
-                    hits &= first_bits(count - first)
-                    while hits:
-                        place = lowest_bit(hits)
-                        hits &= hits - 1
-                        number, row = four[place], at(tile, LEAF * place)
-                        query = queries[np.uint64(number)]
-                        mask = leaf_at_most(row, cutoffs[number]) & first_bits(size)
-                        if params.excluding:
-                            mask &= points_allowed(
-                                params.excluding, at(spans, start), span_stride,
-                                lows[number], limits[number],
-                            )  # fmt: skip
-                        tail = query.start + query.count
-                        compress(at(scores, tail), row, mask)
-                        leaf_positions(at(points, tail), start, mask)
-                        query.count += count_bits(mask)
-                        due[waiting] = number
-                        waiting += query.count >= query.trigger
-                if waiting:
-                    tighten(params, found, due, waiting)
-
-        waiting = 0
-        for number in range(packet, last):
-            due[waiting] = number
-            waiting += queries[number].count > max(queries[number].kept, params.k)
-        tighten(params, found, due, waiting)
-        if last < len(queries):
-            # The next packet starts in the same stretch of the pool, which is in the cache.
-            for number in range(packet, last):
-                if queries[number].room == room and queries[number].count > 0:
-                    move_list(found, number, np.int64(queries[number].count))
+                if leaf.column < 0:
+                    _score_leaf(params, leaf, leaves, keys, batch, found, active, count, tile)
+                    scored += count * lanes_of(leaf.stop - leaf.start)
+        _close_lists(params, found, packet, last, room, at(active, _DUE))
     return scored
