@@ -1,7 +1,8 @@
 """The record of one response's model."""
 
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -15,6 +16,8 @@ from nearwise.model.splits import Splits
 from nearwise.records import require
 
 OVERALL = -1  # the group of a fit on all rows
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class Fit(Struct, dict=True):
@@ -38,7 +41,7 @@ class Fit(Struct, dict=True):
 
     @cached_property
     def memo(self) -> dict[Any, Any]:
-        """Costly results that higher layers derived from this fit. They are not saved."""
+        """Costly results that higher layers derived, mostly by `once_per_fit`. None is saved."""
         return {}
 
     def check(self) -> None:
@@ -48,3 +51,21 @@ class Fit(Struct, dict=True):
         self.recipe.check_cases(self.cases)
         if self.calibration is not None:
             check_calibration(self.calibration, len(self.cases.table.fields), is_regression)
+
+
+def once_per_fit(
+    derive: Callable[Concatenate[Fit, Arguments], Result],
+) -> Callable[Concatenate[Fit, Arguments], Result]:
+    """Keep a function's result in the memo of its first argument, under the function itself.
+
+    Other positional arguments are part of the key. Keyword arguments are not.
+    """
+
+    @wraps(derive, updated=())
+    def recall(fit: Fit, /, *keys: Arguments.args, **context: Arguments.kwargs) -> Result:
+        key = (recall, *keys) if keys else recall
+        if key not in fit.memo:
+            fit.memo[key] = derive(fit, *keys, **context)
+        return fit.memo[key]
+
+    return recall

@@ -8,6 +8,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.report import verdict
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.templating import fill
+from nearwise.scoring.evaluation import held_out
 
 MOST_TARGETS = 5
 # Scoring learns again without each fold. Merely showing a model must not keep its user waiting.
@@ -31,7 +32,7 @@ def display(fits: FitSet, name: str) -> str:
 
 
 def _is_quick(fits: FitSet) -> bool:
-    if all("held_out" in fit.memo for fit in fits.fits):
+    if all(held_out in fit.memo for fit in fits.fits):
         return True
     cells = fits.table.values.size * len(fits.overall)
     return not fits.settings.automatic and cells <= _QUICK_CELLS

@@ -8,7 +8,7 @@ import numpy as np
 from nearwise.errors import InputError
 from nearwise.model.batches import join_rows, take_rows
 from nearwise.model.cases import Cases, Response
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.splits import TEST
@@ -66,11 +66,10 @@ def try_on(model: Model, cases: Cases) -> Predicted:
     )
 
 
+@once_per_fit
 def held_out(fit: Fit) -> Predicted:
     """Predictions of training and validation rows by models that learned nothing from them."""
-    if "held_out" not in fit.memo:
-        fit.memo["held_out"] = join(try_on(model, cases) for model, cases in trials(fit))
-    return fit.memo["held_out"]
+    return join(try_on(model, cases) for model, cases in trials(fit))
 
 
 def honest(fits: FitSet, response: Response) -> Predicted:
@@ -103,9 +102,8 @@ def training_estimates(fits: FitSet, response: Response) -> np.ndarray:
     return estimates if queries.exposures is None else estimates * queries.exposures
 
 
+@once_per_fit
 def _every_row_held_out(fit: Fit) -> Predicted:
-    if "every row held out" not in fit.memo:
-        scored = held_out(fit)
-        others = (try_on(model, cases) for model, cases in further_trials(fit, scored.rows))
-        fit.memo["every row held out"] = join([scored, *others])
-    return fit.memo["every row held out"]
+    scored = held_out(fit)
+    others = (try_on(model, cases) for model, cases in further_trials(fit, scored.rows))
+    return join([scored, *others])

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearwise.errors import InputError
 from nearwise.model.cases import Response
-from nearwise.model.fit import OVERALL, Fit
+from nearwise.model.fit import OVERALL, Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.ranking import Ranking, area_under, rounded
@@ -22,14 +22,17 @@ PRICING_SCORES = (
 )
 
 
+@once_per_fit
+def _grader_of(fit: Fit) -> Grader:
+    return grader_for(fit.cases.take(fit.pool), fit.settings)
+
+
 class Tally:
     """Running totals of predictions of a response; `fit` is its overall one."""
 
     def __init__(self, fit: Fit) -> None:
         self._response, self._power = fit.cases.response, fit.settings.power
-        if "grader" not in fit.memo:
-            fit.memo["grader"] = grader_for(fit.cases.take(fit.pool), fit.settings)
-        self._grader: Grader = fit.memo["grader"]
+        self._grader = _grader_of(fit)
         self._sums: dict[str, float] = defaultdict(float)
         self._rankings: dict[int, Ranking] = defaultdict(Ranking)  # by class; one for amounts
         self._origin = self._unit = 0.0  # from the first batch, to keep the sums well scaled

@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
-from nearwise.model.fit import OVERALL, Fit
+from nearwise.model.fit import OVERALL, Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.splits import TEST
@@ -46,24 +46,23 @@ def rules_by_k(fit: Fit) -> list[Rule]:
     return [replace(rule, k=k) for k in sorted({*ks, rule.k})]
 
 
+@once_per_fit
 def split_scores(fit: Fit, split: str) -> Scores:
     """One split's scores, a row per k."""
-    if ("scores", split) not in fit.memo:
-        rules = rules_by_k(fit)
-        result = _sweep_split(fit, split, rules)
-        chosen = [result.rules.index(rule) for rule in rules]
-        count, weight, moment, squares = result.rows
-        means = {name: result.mean(name)[chosen] for name in result.totals}
-        variance = (squares - moment**2 / weight) / weight if weight else 0.0
-        fit.memo["scores", split] = {
-            "k": np.array([rule.k for rule in rules]),
-            "split": np.full(len(rules), split),
-            "count": np.full(len(rules), int(count)),
-            **headline(means, variance),
-            "loss": means["loss"],
-            "loss_se": result.standard_errors(chosen[np.argmin(means["loss"])])[chosen],
-        }
-    return fit.memo["scores", split]
+    rules = rules_by_k(fit)
+    result = _sweep_split(fit, split, rules)
+    chosen = [result.rules.index(rule) for rule in rules]
+    count, weight, moment, squares = result.rows
+    means = {name: result.mean(name)[chosen] for name in result.totals}
+    variance = (squares - moment**2 / weight) / weight if weight else 0.0
+    return {
+        "k": np.array([rule.k for rule in rules]),
+        "split": np.full(len(rules), split),
+        "count": np.full(len(rules), int(count)),
+        **headline(means, variance),
+        "loss": means["loss"],
+        "loss_se": result.standard_errors(chosen[np.argmin(means["loss"])])[chosen],
+    }
 
 
 def _sweep_split(fit: Fit, split: str, rules: list[Rule]) -> Sweep:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise.model.cases import Cases
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import Model
 from nearwise.model.recipe import Recipe
 from nearwise.model.splits import TEST, VALIDATION
@@ -34,12 +34,8 @@ class Lesson(NamedTuple):
 
 def trials(fit: Fit) -> Iterable[tuple[Model, Cases]]:
     """Models, each with cases to try it on. No case comes twice. Large ones come one at a time."""
-    if "trials" not in fit.memo:
-        models = len(lessons(fit)) * len(fit.splits.marks)
-        if models * fit.cases.table.values.size > _KEPT_CELLS:
-            return _build_trials(fit)
-        fit.memo["trials"] = list(_build_trials(fit))
-    return fit.memo["trials"]
+    cells = len(lessons(fit)) * len(fit.splits.marks) * fit.cases.table.values.size
+    return _build_trials(fit) if cells > _KEPT_CELLS else _kept_trials(fit)
 
 
 def further_trials(fit: Fit, tried: np.ndarray) -> Iterator[tuple[Model, Cases]]:
@@ -53,10 +49,14 @@ def further_trials(fit: Fit, tried: np.ndarray) -> Iterator[tuple[Model, Cases]]
             yield Model(pool, _learn_from(fit, fit.pool[kept]), fit.settings), pool.take(untried)
 
 
+@once_per_fit
 def lessons(fit: Fit) -> list[Lesson]:
-    if "lessons" not in fit.memo:
-        fit.memo["lessons"] = list(_relearn(fit))
-    return fit.memo["lessons"]
+    return list(_relearn(fit))
+
+
+@once_per_fit
+def _kept_trials(fit: Fit) -> list[tuple[Model, Cases]]:
+    return list(_build_trials(fit))
 
 
 def _build_trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:

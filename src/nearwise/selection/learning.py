@@ -4,7 +4,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
-from nearwise.model.fit import OVERALL, Fit
+from nearwise.model.fit import OVERALL, Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.settings import Settings
 from nearwise.model.splits import Splits
@@ -49,17 +49,19 @@ def spare_fold(
 
 def textbook_twin(fits: FitSet) -> FitSet:
     """The default textbook model on the same rows and splits, to compare an automatic one with."""
+    return replace(fits, fits=tuple(map(twin_of, fits.fits)))
+
+
+@once_per_fit
+def twin_of(fit: Fit) -> Fit:
     settings = replace(
-        fits.settings,
+        fit.settings,
         automatic=False,
         n_neighbors="auto",
         max_neighbors="auto",
         weights="uniform",
         summary="mean",
         scale="standard",
-        loss="error" if fits.settings.loss == "brier" else fits.settings.loss,
+        loss="error" if fit.settings.loss == "brier" else fit.settings.loss,
     )
-    for fit in fits.fits:
-        if "twin" not in fit.memo:
-            fit.memo["twin"] = learn_fit(fit.cases, fit.splits, settings, fit.group, sampled=True)
-    return replace(fits, fits=tuple(fit.memo["twin"] for fit in fits.fits))
+    return learn_fit(fit.cases, fit.splits, settings, fit.group, sampled=True)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from msgspec.structs import replace
 
+from nearwise.model.batches import join_rows
 from nearwise.model.calibration import (
     ESTIMATE,
     MOST_BANDS,
@@ -12,7 +13,7 @@ from nearwise.model.calibration import (
     Calibration,
     ClassCalibration,
 )
-from nearwise.model.fit import OVERALL, Fit
+from nearwise.model.fit import OVERALL, Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.selection.weighted import effective_count
 from nearwise.uncertainty.distributions import distribution
@@ -20,7 +21,6 @@ from nearwise.uncertainty.held_out import (
     MOST_ROWS,
     HeldOut,
     held_out_rows,
-    joined,
     reach_of,
 )
 from nearwise.uncertainty.widths import learn_widths
@@ -44,10 +44,7 @@ def calibration_of(fits: FitSet, fit: Fit) -> Calibration:
             fit.calibration = learn_calibration(fit, held_out_rows(fit), reach_of(fit))
         else:
             overall = fits.overall_fit(fit.cases.response)
-            if "groups' calibration" not in overall.memo:
-                together = _small_groups_rows(fits, overall)
-                overall.memo["groups' calibration"] = learn_calibration(overall, together)
-            fit.calibration = replace(overall.memo["groups' calibration"], reach=reach_of(fit))
+            fit.calibration = replace(_shared_calibration(overall, fits=fits), reach=reach_of(fit))
     return fit.calibration
 
 
@@ -57,6 +54,11 @@ def calibration_sources(fits: FitSet, overall: Fit) -> Iterator[tuple[Fit, HeldO
     yield from ((fit, held_out_rows(fit)) for fit in routed if _stands_alone(fit))
     if not all(map(_stands_alone, routed)):
         yield overall, _small_groups_rows(fits, overall)
+
+
+@once_per_fit
+def _shared_calibration(overall: Fit, *, fits: FitSet) -> Calibration:
+    return learn_calibration(overall, _small_groups_rows(fits, overall))
 
 
 def _stands_alone(fit: Fit) -> bool:
@@ -77,7 +79,7 @@ def _small_groups_rows(fits: FitSet, overall: Fit) -> HeldOut:
             break
         pieces.append(held_out_rows(fit))
         count += len(pieces[-1].actual)
-    return joined(pieces)
+    return join_rows(pieces)
 
 
 def learn_calibration(fit: Fit, rows: HeldOut, reach: float = 1.0) -> Calibration:

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearwise.model.calibration import AmountCalibration, Calibration
 from nearwise.model.cases import Response
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.readout import read_fits
 from nearwise.model.splits import TEST
@@ -58,22 +58,21 @@ def held_out_coverage(fits: FitSet, response: Response, level: float = 0.9) -> C
     return Coverage(level, covered, size, len(actual)) if np.isfinite(size) else None
 
 
-def _cross_fitted(fits: FitSet, overall: Fit) -> list[tuple[Calibration, HeldOut]]:
+@once_per_fit
+def _cross_fitted(overall: Fit, *, fits: FitSet) -> list[tuple[Calibration, HeldOut]]:
     """Each part of the rows, with a calibration on the others: in time order, the earlier."""
-    if "cross-fitted" not in overall.memo:
-        pairs = []
-        for fit, rows in calibration_sources(fits, overall):
-            parts, in_time = rows.parts, fit.cases.separation == "time"
-            for part in np.unique(parts):
-                others = rows.take(parts < part if in_time else parts != part)
-                pairs.append((learn_calibration(fit, others), rows.take(parts == part)))
-        overall.memo["cross-fitted"] = pairs
-    return overall.memo["cross-fitted"]
+    pairs = []
+    for fit, rows in calibration_sources(fits, overall):
+        parts, in_time = rows.parts, fit.cases.separation == "time"
+        for part in np.unique(parts):
+            others = rows.take(parts < part if in_time else parts != part)
+            pairs.append((learn_calibration(fit, others), rows.take(parts == part)))
+    return pairs
 
 
 def _trials(fits: FitSet, overall: Fit, level: float) -> Iterator[_Trial]:
     tails = tails_of(level)
-    for calibration, held in _cross_fitted(fits, overall):
+    for calibration, held in _cross_fitted(overall, fits=fits):
         if isinstance(calibration, AmountCalibration):
             scores = quantile_scores(calibration, tails)
             if np.isfinite(scores).all():

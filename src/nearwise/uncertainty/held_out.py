@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nearwise.model.batches import join_rows
 from nearwise.model.calibration import (
     DISTANCE,
     ESTIMATE,
@@ -19,7 +20,7 @@ from nearwise.model.calibration import (
     SPREAD,
 )
 from nearwise.model.cases import Cases
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.fitset import Queries
 from nearwise.model.model import Model, Poll
 from nearwise.model.readout import Readout, Results, read_model
@@ -57,19 +58,14 @@ class HeldOut(NamedTuple):
         return HeldOut(*(array[chosen] for array in self))
 
 
-def joined(pieces: list[HeldOut]) -> HeldOut:
-    return HeldOut(*map(np.concatenate, zip(*pieces, strict=True)))
-
-
+@once_per_fit
 def held_out_rows(fit: Fit) -> HeldOut:
-    if "held-out readings" not in fit.memo:
-        classes = len(fit.cases.response.classes)
-        readings = np.empty((0, classes or len(READINGS)))
-        blurred = readings[:, :0] if classes else readings
-        none = HeldOut(readings, blurred, fit.cases.table.values[:0], *np.empty((3, 0)))
-        pieces = [none, *(_read_trial(fit, model, cases) for model, cases in trials(fit))]
-        fit.memo["held-out readings"] = joined(pieces)
-    return fit.memo["held-out readings"]
+    classes = len(fit.cases.response.classes)
+    readings = np.empty((0, classes or len(READINGS)))
+    blurred = readings[:, :0] if classes else readings
+    none = HeldOut(readings, blurred, fit.cases.table.values[:0], *np.empty((3, 0)))
+    pieces = [none, *(_read_trial(fit, model, cases) for model, cases in trials(fit))]
+    return join_rows(pieces)
 
 
 def reach_of(fit: Fit) -> float:
@@ -133,16 +129,14 @@ def _blurred(readings: np.ndarray, supports: np.ndarray, held: Cases) -> np.ndar
     return blurred
 
 
+@once_per_fit
 def _sample_of(fit: Fit) -> Cases:
-    if "sample" not in fit.memo:
-        fit.memo["sample"] = sample(fit.model.cases, _SAMPLE_ROWS, seed=0)
-    return fit.memo["sample"]
+    return sample(fit.model.cases, _SAMPLE_ROWS, seed=0)
 
 
+@once_per_fit
 def _final_sample(fit: Fit) -> Results:
-    if "sample readings" not in fit.memo:
-        fit.memo["sample readings"] = _read(fit, fit.model, _sample_of(fit))
-    return fit.memo["sample readings"]
+    return _read(fit, fit.model, _sample_of(fit))
 
 
 def _reach(usual: Results) -> float:

@@ -7,8 +7,8 @@ import numpy as np
 from nearwise.diagnostics.audit.scales import Inflation, Rescalings, inflation_of
 from nearwise.diagnostics.audit.surroundings import spaced_sample
 from nearwise.fitting.notices import varying_columns
-from nearwise.model.cases import Cases, Response
-from nearwise.model.fit import Fit
+from nearwise.model.cases import Cases
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.search import NeighborIndex
 
@@ -41,11 +41,9 @@ class ColumnFindings(NamedTuple):
     concentration: float
 
 
-def column_findings(fits: FitSet, response: Response) -> ColumnFindings:
-    """Examine the predictors of a response's overall fit. The result is remembered."""
-    fit = fits.overall_fit(response)
-    if "column_audit" in fit.memo:
-        return fit.memo["column_audit"]
+@once_per_fit
+def column_findings(fit: Fit, *, fits: FitSet) -> ColumnFindings:
+    """Examine the predictors of a response's overall fit."""
     inflations = {
         position: found
         for position, field in enumerate(fits.table.fields)
@@ -53,7 +51,7 @@ def column_findings(fits: FitSet, response: Response) -> ColumnFindings:
     }
     largest = sorted(inflations, key=lambda position: -inflations[position].factor)
     rescalings = Rescalings(fit)
-    fit.memo["column_audit"] = ColumnFindings(
+    return ColumnFindings(
         np.isnan(fits.table.values).sum(axis=0),
         ~varying_columns(fit),
         {position: inflations[position] for position in largest},
@@ -64,7 +62,6 @@ def column_findings(fits: FitSet, response: Response) -> ColumnFindings:
         rescalings.under("none"),
         concentration_of(fit),
     )
-    return fit.memo["column_audit"]
 
 
 def telling_gaps(cases: Cases) -> dict[int, Missingness]:

@@ -8,7 +8,7 @@ import numpy as np
 from nearwise.diagnostics.audit.amounts import AmountJudge
 from nearwise.diagnostics.audit.labels import LabelJudge
 from nearwise.diagnostics.audit.surroundings import Surroundings, map_surroundings
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import Poll
 from nearwise.rules.rule import Rule
 
@@ -29,6 +29,14 @@ def outcome_checks(fit: Fit, positions: np.ndarray | None = None) -> OutcomeChec
     return case_checks(fit, fit.pool if positions is None else fit.pool[positions])
 
 
+@once_per_fit
+def checks_so_far(fit: Fit) -> tuple[LabelJudge | AmountJudge, OutcomeChecks]:
+    """The fit's judge, and a check for each case, whose score is NaN until it is judged."""
+    count = len(fit.cases)
+    judge = LabelJudge(fit.model) if fit.cases.response.classes else AmountJudge(fit.model)
+    return judge, OutcomeChecks(np.full(count, np.nan), np.zeros(count, bool), np.empty(count))
+
+
 def case_checks(
     fit: Fit,
     positions: np.ndarray,
@@ -39,12 +47,7 @@ def case_checks(
 
     `also` is called on all those rows' polls for `rules`, so that one search can serve both.
     """
-    if "outcome_checks" not in fit.memo:
-        count = len(fit.cases)
-        judge = (LabelJudge if fit.cases.response.classes else AmountJudge)(fit.model)
-        checks = OutcomeChecks(np.full(count, np.nan), np.zeros(count, bool), np.empty(count))
-        fit.memo["outcome_checks"] = judge, checks
-    judge, checks = fit.memo["outcome_checks"]
+    judge, checks = checks_so_far(fit)
     wanted = np.unique(positions if also else positions[np.isnan(checks.scores[positions])])
     cases = fit.cases.take(wanted)
 

@@ -40,7 +40,9 @@ class Audit:
         """Audit one response, with rows counted from `first`."""
         self.target, self._response = response.name, response
         self._library, self._first = library, first
-        self._rows, self._columns = row_findings(fits, response), column_findings(fits, response)
+        overall = fits.overall_fit(response)
+        self._rows = row_findings(overall, fits=fits)
+        self._columns = column_findings(overall, fits=fits)
         numbers, self._ids = np.arange(len(fits.table)) + first, ids_of(fits)
         fit = fits.overall_fit(response)
         self._wording = Wording(fit, self._rows, self._columns, numbers, self._ids)

@@ -7,8 +7,7 @@ import numpy as np
 from nearwise.diagnostics.audit.influence import Influence
 from nearwise.diagnostics.audit.isolation import Isolation, isolation_of
 from nearwise.diagnostics.audit.outcomes import OutcomeChecks, case_checks
-from nearwise.model.cases import Response
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.space.hashing import hash_rows
 from nearwise.space.table import Table
@@ -29,24 +28,26 @@ class RowFindings(NamedTuple):
         return self.checks.flags | self.isolation.flags
 
 
-def row_findings(fits: FitSet, response: Response) -> RowFindings:
-    """Judge each row by the fit that would predict it. The result is remembered."""
-    overall, shared = fits.overall_fit(response), fits.fits[0].memo
-    if "audit" in overall.memo:
-        return overall.memo["audit"]
+@once_per_fit
+def row_findings(overall: Fit, *, fits: FitSet) -> RowFindings:
+    """Judge each row by the fit that would predict the response of `overall`."""
     count = len(fits.table)
     outcomes, influences = np.full(count, np.nan), np.zeros(count)
     outcomes[overall.cases.rows] = overall.cases.outcomes
     checks = OutcomeChecks(np.full(count, np.nan), np.zeros(count, bool), np.full(count, np.nan))
-    for fit, rows in fits.route(response, fits.training_queries()):
+    for fit, rows in fits.route(overall.cases.response, fits.training_queries()):
         if len(rows := rows[~np.isnan(outcomes[rows])]):
             _judge(fit, rows, checks, influences)
     table = _with_groups(fits)
-    if "isolation" not in shared:
-        shared["isolation"] = isolation_of(table, fits.settings.n_jobs)
+    isolation = _shared_isolation(fits.fits[0], table=table)
     conflicts = conflicting_duplicates(table.values, outcomes, fits.training_queries().exposures)
-    found = RowFindings(table, outcomes, checks, shared["isolation"], influences, conflicts)
-    return overall.memo.setdefault("audit", found)
+    return RowFindings(table, outcomes, checks, isolation, influences, conflicts)
+
+
+@once_per_fit
+def _shared_isolation(first: Fit, *, table: Table) -> Isolation:
+    """It is the same for every response."""
+    return isolation_of(table, first.settings.n_jobs)
 
 
 def ids_of(fits: FitSet) -> np.ndarray | None:

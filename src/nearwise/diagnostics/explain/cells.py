@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from nearwise.diagnostics.explain.influence import usual_spread
-from nearwise.diagnostics.explain.votes import once
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.space.scaling import robust_spread
 from nearwise.wording import amount, as_given
 
@@ -15,18 +14,19 @@ _SAMPLE = 1_000  # rows that show how many digits a column needs
 
 def outcome_text(fit: Fit, value: Any) -> str:
     """A training row's class or amount."""
-    return as_given(value, 0.0 if fit.cases.response.classes else once(fit, usual_spread))
+    return as_given(value, 0.0 if fit.cases.response.classes else usual_spread(fit))
 
 
 def prediction_text(fit: Fit, value: Any) -> str:
-    return as_given(value) if fit.cases.response.classes else amount(value, once(fit, usual_spread))
+    return as_given(value) if fit.cases.response.classes else amount(value, usual_spread(fit))
 
 
 def value_text(fit: Fit, position: int, value: Any) -> str:
     """A value of the predictor at this position."""
-    return as_given(value, once(fit, _spreads)[position])
+    return as_given(value, _spreads(fit)[position])
 
 
+@once_per_fit
 def _spreads(fit: Fit) -> list[float]:
     values = fit.model.cases.table.values
     present = (column[~np.isnan(column)] for column in values[:: len(values) // _SAMPLE + 1].T)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nearwise.diagnostics.explain.evidence import Evidence
+from nearwise.diagnostics.explain.evidence import evidence_of
 from nearwise.diagnostics.explain.far import far_readout
-from nearwise.diagnostics.explain.influence import Influence
+from nearwise.diagnostics.explain.influence import influence_of
 from nearwise.diagnostics.explain.routes import Columns, Route, in_order, routes, row_names
 from nearwise.diagnostics.explain.suspects import all_suspects, suspects_near
-from nearwise.diagnostics.explain.votes import once, vote_of
+from nearwise.diagnostics.explain.votes import vote_of
 from nearwise.model.cases import Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
@@ -21,7 +21,7 @@ _EVIDENCE = ("claims", "exposure", "rate", "standard_error", "credibility")
 
 def flags_readout(fit: Fit) -> Readout:
     """Gives the three FLAGS. The first call for a fit judges every training outcome."""
-    suspects, influence, far = once(fit, all_suspects), once(fit, Influence), far_readout(fit)
+    suspects, influence, far = all_suspects(fit), influence_of(fit), far_readout(fit)
 
     def read(poll: Poll, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
         vote = vote_of(fit.model, poll)
@@ -66,7 +66,7 @@ def check_columns(
 
 def _read_checks(route: Route) -> Columns:
     fit = route.fit
-    suspects, influence, evidence = suspects_near(route), once(fit, Influence), once(fit, Evidence)
+    suspects, influence, evidence = suspects_near(route), influence_of(fit), evidence_of(fit)
 
     def read(poll: Poll, estimates: np.ndarray, _: object) -> Results:
         vote = vote_of(fit.model, poll)

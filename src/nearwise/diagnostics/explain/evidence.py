@@ -4,7 +4,7 @@ import numpy as np
 
 from nearwise.diagnostics.explain.trend import detrended_poll
 from nearwise.diagnostics.explain.votes import RunSums, Vote
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import Poll
 from nearwise.model.readout import Results
 from nearwise.rules import robust, summaries
@@ -67,3 +67,6 @@ class Evidence:
             kind = robust.ROBUST.index(name)
             return robust.summarise(voters, vote.ballot, electorate.outcomes, kind, prior[0])
         return summaries.mean(voters, vote.ballot, prior[0])
+
+
+evidence_of = once_per_fit(Evidence)

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.diagnostics.explain.votes import once
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import Poll
 from nearwise.model.readout import Readout, Results
 from nearwise.rules.rule import Rule
@@ -42,7 +41,7 @@ def far_readout(fit: Fit, leaving_out: bool = False) -> Readout:
 
     "outside" is the first field whose value is like none seen, or -1.
     """
-    extent, limit = once(fit, extent_of, leaving_out), once(fit, _distance_limit)
+    extent, limit = extent_of(fit, leaving_out), _distance_limit(fit)
 
     def read(poll: Poll, *_: object) -> Results:
         voters = poll.voters
@@ -60,6 +59,7 @@ def far_readout(fit: Fit, leaving_out: bool = False) -> Readout:
     return Readout(read)
 
 
+@once_per_fit
 def extent_of(fit: Fit, leaving_out: bool) -> Extent:
     """With `leaving_out`, a value needs a second row to vouch for it."""
     own = int(leaving_out and len(fit.pool) > 2)
@@ -101,6 +101,7 @@ def _distance_at(voters: Voters, rank: int) -> np.ndarray:
     return np.where(starts < stops, voters.distances[found], np.nan)
 
 
+@once_per_fit
 def _distance_limit(fit: Fit) -> float:
     """The distance past which neighbours are unusually far, judged by a sample of the rows."""
     model, count = fit.model, len(fit.pool)

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from nearwise.diagnostics.explain.cutting import part_of, without_rows
 from nearwise.diagnostics.explain.trend import detrended, detrended_poll, trend_correction
-from nearwise.diagnostics.explain.votes import Vote, first_largest, once, spread_out, vote_of
-from nearwise.model.fit import Fit
+from nearwise.diagnostics.explain.votes import Vote, first_largest, spread_out, vote_of
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import Poll
 from nearwise.model.readout import Results
 from nearwise.rules.outcomes import Outcomes
@@ -26,6 +26,7 @@ _NEAREST_TRIED = 16  # under a local fit
 _SHORT_RUN = 8  # of identical rows. A longer one is represented by those that stand out in it.
 
 
+@once_per_fit
 def usual_spread(fit: Fit) -> float:
     """The quartile spread of the outcomes, or their standard deviation if that is smaller."""
     outcomes = fit.model.electorate.outcomes
@@ -41,7 +42,7 @@ class Influence:
         self._fit, self._model, self._response = fit, fit.model, fit.cases.response
         self._classes = bool(self._response.classes)
         self.wider = replace(fit.recipe.rule, k=fit.recipe.rule.k + 1)
-        self._far = FAR_SWING if self._classes else FAR_MOVE * once(fit, usual_spread)
+        self._far = FAR_SWING if self._classes else FAR_MOVE * usual_spread(fit)
         self._nearest_tried = _NEAREST_TRIED * (self.wider.summary == "linear")
         self._standouts = _standouts(self._model.electorate.outcomes)
 
@@ -136,3 +137,6 @@ def _standouts(outcomes: Outcomes) -> np.ndarray:
     pulls = masses * (values - means[runs])
     firsts = [first_largest(scores, runs, runs[-1] + 1) for scores in (pulls, -pulls, masses)]
     return np.column_stack(firsts)[runs]
+
+
+influence_of = once_per_fit(Influence)

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from nearwise.diagnostics.explain.votes import once
-from nearwise.model.fit import Fit
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.search.metrics import Whitening, power_of, unit_rows
 from nearwise.space.learned import LearnedSpace
 
@@ -21,7 +20,7 @@ def distance_shares(fit: Fit, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     if metric == "cosine":
         differences = (unit_rows(a) - unit_rows(b))[:, :-1]
     elif metric == "mahalanobis":
-        differences = differences @ once(fit, _decorrelation)
+        differences = differences @ _decorrelation(fit)
     sizes = np.abs(differences)
     largest = sizes.max(axis=1, keepdims=True)
     terms = (sizes / np.where(largest > 0, largest, 1)) ** power_of(metric, float(fit.settings.p))
@@ -37,6 +36,7 @@ def _as_shares(terms: np.ndarray) -> np.ndarray:
     return terms / np.where(totals > 0, totals, 1)
 
 
+@once_per_fit
 def _decorrelation(fit: Fit) -> np.ndarray:
     """Of all the whitenings, the one whose coordinates stay most like the original ones."""
     matrix = fit.recipe.space.encode(fit.model.cases.table.values)

@@ -10,7 +10,6 @@ from nearwise.diagnostics.explain.far import extent_of, rank_of
 from nearwise.diagnostics.explain.influence import FAR_MOVE, usual_spread
 from nearwise.diagnostics.explain.routes import Columns
 from nearwise.diagnostics.explain.trend import trend_correction
-from nearwise.diagnostics.explain.votes import once
 from nearwise.fitting.describing import rule_in_words
 from nearwise.model.fit import OVERALL, Fit
 from nearwise.model.fitset import FitSet, Queries
@@ -180,7 +179,7 @@ def _damped(case: Case) -> Iterator[str]:
     found, rule = case.neighbors, case.fit.recipe.rule
     gaps = np.nan_to_num(np.abs(found["outcome"] - case.checks["neighborhood"]))
     line = int(np.argmax(gaps * (found["count"] == 1)))
-    spread = once(case.fit, usual_spread)
+    spread = usual_spread(case.fit)
     mean = case.what_if["prediction"][case.what_if["rule"] == "mean"][0]
     pull = (mean - case.checks["neighborhood"]) / spread
     if found["count"][line] > 1 or gaps[line] <= _EXTREME * spread or abs(pull) <= FAR_MOVE / 2:
@@ -200,7 +199,7 @@ def _damped(case: Case) -> Iterator[str]:
 
 
 def _distance(case: Case) -> Iterator[str]:
-    checks, extent = case.checks, once(case.fit, extent_of, case.left_out)
+    checks, extent = case.checks, extent_of(case.fit, case.left_out)
     reasons = []
     for position in np.flatnonzero(extent.outside(case.query.values)[0])[:_NAMED]:
         field, value = case.fits.table.fields[position], case.query.values[0, position]

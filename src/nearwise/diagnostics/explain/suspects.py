@@ -5,8 +5,8 @@ import numpy as np
 from nearwise.diagnostics.audit.outcomes import outcome_checks
 from nearwise.diagnostics.explain.influence import FAR_MOVE, usual_spread
 from nearwise.diagnostics.explain.routes import Route
-from nearwise.diagnostics.explain.votes import RunSums, Vote, once, vote_of
-from nearwise.model.fit import Fit
+from nearwise.diagnostics.explain.votes import RunSums, Vote, vote_of
+from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import Poll
 from nearwise.model.readout import Results
 from nearwise.rules.robust import ROBUST
@@ -25,7 +25,7 @@ class Suspects:
         self._masses = RunSums(masses, model)
         self._moments = RunSums(masses * outcomes.values, model)
         resists = self._classes or fit.recipe.rule.summary in ROBUST
-        self._far_pull = np.inf if resists else FAR_MOVE * once(fit, usual_spread)
+        self._far_pull = np.inf if resists else FAR_MOVE * usual_spread(fit)
 
     def read(self, vote: Vote) -> Results:
         """A small weight is real too, if the outcome is so extreme that it pulls a mean far."""
@@ -37,6 +37,7 @@ class Suspects:
         return {"suspect_outcome": real, "suspect_weight": weights}
 
 
+@once_per_fit
 def all_suspects(fit: Fit) -> Suspects:
     return Suspects(fit, outcome_checks(fit).flags)
 
@@ -46,7 +47,7 @@ def suspects_near(route: Route) -> Suspects:
     fit, model = route.fit, route.fit.model
     rule, count = fit.recipe.rule, len(fit.pool)
     if not 0 < len(route.positions) * rule.k < count:
-        return once(fit, all_suspects)
+        return all_suspects(fit)
 
     def runs(poll: Poll) -> np.ndarray:
         vote = vote_of(model, poll)

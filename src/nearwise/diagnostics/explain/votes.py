@@ -1,16 +1,12 @@
 """A ballot itemised, in arrays that grow with the voters and not with the rows that they hold."""
 
-from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.model.fit import Fit
 from nearwise.model.model import Model, Poll
 from nearwise.rules.rule import Rule, ballot_for
 from nearwise.rules.weights import Ballot
-
-Result = TypeVar("Result")
 
 
 class Vote(NamedTuple):
@@ -76,11 +72,3 @@ class RunSums:
         sums, long = self._amounts[starts], np.flatnonzero(counts > 1)
         sums[long] = self._running[starts[long] + counts[long]] - self._running[starts[long]]
         return sums
-
-
-def once(fit: Fit, make: Callable[..., Result], *arguments: Hashable) -> Result:
-    """``make(fit, *arguments)``, worked out on the first call only."""
-    key = make.__module__, make.__qualname__, *arguments
-    if key not in fit.memo:
-        fit.memo[key] = make(fit, *arguments)
-    return fit.memo[key]

@@ -25,12 +25,12 @@ class Audited(NamedTuple):
 
 def audited(subject: Subject) -> Audited:
     fits, numbers = subject.fits, np.arange(len(subject.fits.table))
-    if len(numbers) > WHOLE_UP_TO and "audit" not in subject.fit.memo:
+    if len(numbers) > WHOLE_UP_TO and row_findings not in subject.fit.memo:
         pool = subject.fit.cases.rows[subject.fit.pool]
         numbers = pool[sample(len(pool), SAMPLE)]
         fits = _of_rows(subject, numbers)
-    found = row_findings(fits, subject.response), column_findings(fits, subject.response)
-    return Audited(fits.overall_fit(subject.response), numbers, *found)
+    fit = fits.overall_fit(subject.response)
+    return Audited(fit, numbers, row_findings(fit, fits=fits), column_findings(fit, fits=fits))
 
 
 def _of_rows(subject: Subject, rows: np.ndarray) -> FitSet:

@@ -5,12 +5,14 @@ import math
 import numpy as np
 from msgspec.structs import replace
 
+from nearwise.diagnostics.audit.rows import row_findings
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.splits import TEST, TRAINING, UNUSED, VALIDATION, Splits
 from nearwise.report.numbers.thinning import sample
 from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.trials import lessons
+from nearwise.selection.learning import twin_of
 
 LARGE = 250_000
 HELD, CHOOSING = 5_000, 2_000  # rows that are scored, and that choose the textbook model's k
@@ -18,7 +20,7 @@ HELD, CHOOSING = 5_000, 2_000  # rows that are scored, and that choose the textb
 
 def is_sampled(fits: FitSet) -> bool:
     """The command line has scored both models already, and its figures are then used."""
-    scored = "twin" in fits.fits[0].memo
+    scored = twin_of in fits.fits[0].memo
     return fits.settings.automatic and len(fits.table) >= LARGE and not scored
 
 
@@ -31,9 +33,9 @@ def _fewer(fit: Fit, table_rows: int) -> Fit:
     each = math.ceil(HELD * len(fit.cases) / table_rows / max(1, len(lessons(fit))))
     fewer = replace(fit)
     fewer.model = fit.model
-    if "audit" in fit.memo:
-        fewer.memo["audit"] = fit.memo["audit"]
-    fewer.memo["lessons"] = [
+    if row_findings in fit.memo:
+        fewer.memo[row_findings] = fit.memo[row_findings]
+    fewer.memo[lessons] = [
         lesson._replace(held=lesson.held[sample(len(lesson.held), each)]) for lesson in lessons(fit)
     ]
     return fewer
