@@ -4,7 +4,7 @@ import pytest
 import nearwise as nw
 from nearwise.diagnostics.audit import amounts, centres, labels
 from nearwise.diagnostics.audit.outcomes import outcome_checks
-from nearwise.diagnostics.audit.surroundings import EMPTY, NEIGHBORS, SAYS
+from nearwise.diagnostics.audit.surroundings import EMPTY, NEIGHBORS, RANK_WEIGHTS
 
 
 def clusters(rows=600, classes=3, seed=0):
@@ -144,15 +144,17 @@ def test_votes_equal_numpy():
     ballots = np.eye(3)[given]
     seen = ballots.cumsum(axis=1)
     ballots *= np.select([seen == 1, seen == 2], [0.1, 1.9], 1)
-    totals = np.einsum("rqn,qnc->rqc", SAYS[:, ranks], ballots)
+    totals = np.einsum("rqn,qnc->rqc", RANK_WEIGHTS[:, ranks], ballots)
     expected = totals / totals.sum(axis=2, keepdims=True)
-    np.testing.assert_allclose(labels._vote(given, ranks, SAYS, 3), expected)
+    np.testing.assert_allclose(labels._vote(given, ranks, RANK_WEIGHTS, 3), expected)
 
 
 def test_a_local_centre_ignores_gross_and_missing_values():
     values = np.tile(np.linspace(9, 11, NEIGHBORS), (3, 1))
     values[1, :5], values[2] = 1e9, np.nan
-    middles, supports, _ = centres.locate(values, np.zeros(values.shape, np.int64), SAYS[:1])
+    middles, supports, _ = centres.locate(
+        values, np.zeros(values.shape, np.int64), RANK_WEIGHTS[:1]
+    )
     np.testing.assert_allclose(middles[0], [10, values[1, 5:].mean(), 0], atol=0.02)
     np.testing.assert_allclose(supports[0], [NEIGHBORS, NEIGHBORS, 0])
 

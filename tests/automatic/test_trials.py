@@ -12,7 +12,7 @@ def test_folds_are_tried_until_enough_outcomes_tell(claiming, folds, monkeypatch
     monkeypatch.setattr(trials, "_TELLING_ROWS", 400)
     random = np.random.default_rng(0)
     X, y = random.normal(size=(2000, 2)), random.random(2000) * (random.random(2000) < claiming)
-    assert len(trials.lessons(KNNRegressor().fit(X, y)._fits.fits[0])) == folds
+    assert len(trials.held_out_recipes(KNNRegressor().fit(X, y)._fits.fits[0])) == folds
 
 
 def test_further_trials_cover_the_other_rows_without_having_learned_from_them():

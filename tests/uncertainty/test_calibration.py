@@ -46,8 +46,8 @@ def test_readings_equal_numpy(fan, random):
     estimator = nw.KNNRegressor(7, weights="distance").fit(X, y, weights)
     model = estimator._fits.fits[0].model
 
-    def read(poll, estimates, _):
-        return {"readings": amount_readings(model, model.recipe.rule, poll, estimates, None)}
+    def read(batch, estimates, _):
+        return {"readings": amount_readings(model, model.recipe.rule, batch, estimates, None)}
 
     readout = Readout(read, detail=AMOUNT_DETAIL)
     readings = read_model(model, Queries(queries, None, None), [readout])["readings"]

@@ -15,7 +15,7 @@ from nearwise.errors import InputError
 from nearwise.model.file import on_machine
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
-from nearwise.model.model import Model, Poll, Result
+from nearwise.model.model import Model, QueryBatch, Result
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Detail
 from nearwise.scoring import evaluation, scores
@@ -28,7 +28,7 @@ BLOCK_ENTRIES = 2**20  # neighbours that one shard returns at a time
 FAN_IN = 8
 
 
-class _BlockPoll(Poll):
+class _BlockBatch(QueryBatch):
     model: BlockModel
 
 
@@ -38,8 +38,8 @@ class ShardedModel(Model):
     def __init__(self, fit: Fit, totals: Totals, rows: Sequence[Delayed]) -> None:
         self.cases, self.recipe, self.settings = fit.cases, fit.recipe, fit.settings
         self.totals = totals
-        own = Model(fit.cases, fit.recipe, self.spec().settings).electorate
-        self.electorate = own._replace(prior=np.array(totals.prior))
+        own = Model(fit.cases, fit.recipe, self.spec().settings).training
+        self.training = own._replace(prior=np.array(totals.prior))
         spec = self.spec(fit.settings.device)
         self.shards = keep(each(Shard, rows, range(len(rows)), shared=[spec]))
 
@@ -56,9 +56,9 @@ class ShardedModel(Model):
             found = [task(merge, k, *found[i : i + FAN_IN]) for i in range(0, len(found), FAN_IN)]
         return found[0], each(Shard.rows_found, self.shards, shared=found)
 
-    def map_polls(
+    def map_batches(
         self,
-        function: Callable[[Poll], Result],
+        function: Callable[[QueryBatch], Result],
         values: np.ndarray,
         rules: Sequence[Rule],
         exclusion: Exclusion | None = None,
@@ -74,13 +74,13 @@ class ShardedModel(Model):
             )
         ]
 
-    def estimates(self, rules: Sequence[Rule], poll: Poll) -> Iterator[np.ndarray]:
-        assert isinstance(poll, _BlockPoll)
-        return poll.model.estimates(rules, poll)
+    def estimates(self, rules: Sequence[Rule], batch: QueryBatch) -> Iterator[np.ndarray]:
+        assert isinstance(batch, _BlockBatch)
+        return batch.model.estimates(rules, batch)
 
     def _map_part(
         self,
-        function: Callable[[Poll], Result],
+        function: Callable[[QueryBatch], Result],
         values: np.ndarray,
         part: slice,
         rules: Sequence[Rule],
@@ -93,12 +93,14 @@ class ShardedModel(Model):
         merged, *rows = results([found, *fetched])
         answering = BlockModel(self.spec(), merged, rows)
 
-        def call(plain: Poll) -> Result:
-            poll = _BlockPoll(plain.voters._replace(queries=plain.queries + part.start), *plain[1:])
-            poll.model = answering
-            return function(poll)
+        def call(plain: QueryBatch) -> Result:
+            batch = _BlockBatch(
+                plain.voters._replace(queries=plain.queries + part.start), *plain[1:]
+            )
+            batch.model = answering
+            return function(batch)
 
-        return answering.map_polls(call, block.values, rules, barred, detail)
+        return answering.map_batches(call, block.values, rules, barred, detail)
 
 
 class Partitioned:

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from nearwise.model.cases import Cases, Response
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.model.recipe import Recipe
 from nearwise.model.settings import Settings
 from nearwise.rules.rule import Rule
@@ -24,7 +24,7 @@ class Totals(Struct, frozen=True):
     """What rules need to know of the whole table, and no part of it can tell."""
 
     rows: int
-    prior: list[float]  # as in Electorate
+    prior: list[float]  # as in TrainingData
     detrended_prior: list[float]
     never_negative: bool
 
@@ -107,14 +107,14 @@ class Shard:
         model, count = self.model, len(block.values)
         beyond, slack, relative = np.empty(count), np.empty(count), np.zeros(1)
 
-        def entries(poll: Poll) -> tuple[np.ndarray, ...]:
-            voters, asked = poll.voters, poll.queries
+        def entries(batch: QueryBatch) -> tuple[np.ndarray, ...]:
+            voters, asked = batch.voters, batch.queries
             beyond[asked], slack[asked], relative[0] = voters.beyond, voters.slack, voters.relative
-            points = model.electorate.points_of(voters) | self.number << 32
+            points = model.training.points_of(voters) | self.number << 32
             return asked.repeat(np.diff(voters.offsets)), voters.distances, voters.counts, points
 
         exclusion = block.barred and Exclusion(model.cases.keys, *block.barred)
-        chunks = model.map_polls(entries, block.values, block.rules, exclusion, Detail.RUNS)
+        chunks = model.map_batches(entries, block.values, block.rules, exclusion, Detail.RUNS)
         queries, distances, counts, points = _ordered([(np.empty(0, int),) * 4, *chunks])
         return Found(queries, distances, counts, points, beyond, slack, float(relative[0]))
 
@@ -123,7 +123,7 @@ class Shard:
         points = found.points[found.points >> 32 == self.number] & (2**32 - 1)
         # An index needs a row, even if no query has a neighbour.
         points = np.unique(np.append(points, 0) if self.number == 0 else points)
-        outcomes = self.model.electorate.outcomes
+        outcomes = self.model.training.outcomes
         starts = outcomes.first[points]
         sizes = outcomes.first[points + 1] - starts
         places = np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)

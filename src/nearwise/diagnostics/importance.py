@@ -12,7 +12,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.settings import invalid, is_whole
 from nearwise.scoring.trials import trials
-from nearwise.selection.losses import grader_for
+from nearwise.selection.losses import loss_function_for
 
 # Another row tells more than another shuffle of the same one, so only small tables are repeated.
 _ENOUGH_SHUFFLED, _MOST_REPEATS = 3_000, 5
@@ -91,12 +91,14 @@ def _shuffled_losses(
     random: np.random.Generator,
 ) -> np.ndarray:
     """(1 + fields, rows) losses: as the rows are, and the mean with each field shuffled."""
-    grader = grader_for(model.cases, model.settings)
+    loss_function = loss_function_for(model.cases, model.settings)
 
     def losses(values: np.ndarray, which: np.ndarray) -> np.ndarray:
         barred = scored.exclusion and scored.exclusion.take(which)
         exposures = None if scored.exposures is None else scored.exposures[which]
-        found = grader.losses(scored.actual[which], model.estimate(values, barred), exposures)
+        found = loss_function.losses(
+            scored.actual[which], model.estimate(values, barred), exposures
+        )
         return found["loss"]
 
     intact = losses(scored.values[rows], rows)

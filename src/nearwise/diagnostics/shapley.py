@@ -22,7 +22,7 @@ from nearwise.diagnostics.scored_rows import Labelled, ScoredRows, restore_outco
 from nearwise.errors import notify, option
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.settings import invalid, is_whole
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Detail, Voters
@@ -62,7 +62,7 @@ def data_value(
 def _total_values(scored: ScoredRows, depth: int) -> np.ndarray:
     """(n,) each of the model's cases' values, summed over the weighted test rows."""
     model, k = scored.fit.model, scored.fit.recipe.rule.k
-    outcomes, classes = model.electorate.outcomes, bool(model.electorate.n_classes)
+    outcomes, classes = model.training.outcomes, bool(model.training.n_classes)
     centre = np.average(outcomes.values, weights=outcomes.masses)
     sizes = np.ones(len(outcomes.rows)) if classes else (outcomes.values - centre) / k
     targets, weights = scored.actual if classes else scored.actual - centre, scored.weights
@@ -75,15 +75,15 @@ def _total_values(scored: ScoredRows, depth: int) -> np.ndarray:
     totals, steps = np.zeros((2, len(sizes) + 1, 3))
     adding = Lock()
 
-    def value(poll: Poll) -> None:
-        voters, asked = poll.voters, poll.queries
+    def value(batch: QueryBatch) -> None:
+        voters, asked = batch.voters, batch.queries
         moments = sums(voters.starts, voters.counts), squares(voters.starts, voters.counts)
         terms = np.zeros((len(voters.counts), 3))
         _value(voters, *moments, targets[asked], weights[asked], k, depth, classes, terms)
         with adding:
             _add(voters, terms, totals, steps)
 
-    model.map_polls(value, scored.values, [Rule(depth)], scored.exclusion, Detail.RUNS)
+    model.map_batches(value, scored.values, [Rule(depth)], scored.exclusion, Detail.RUNS)
     constant, linear, quadratic = (totals + steps.cumsum(axis=0))[:-1].T
     values = np.empty(len(sizes))
     values[outcomes.rows] = constant + sizes * (linear + sizes * quadratic)

@@ -13,7 +13,7 @@ from nearwise.model.corrections import COPIES_AGREE, Odds, Ratio, Shift
 from nearwise.model.recipe import Recipe
 from nearwise.model.settings import Settings
 from nearwise.rules.outcomes import arrange
-from nearwise.rules.rule import Electorate, Rule, estimates
+from nearwise.rules.rule import Rule, TrainingData, estimates
 from nearwise.rules.voters import Detail, Voters, draw_ties, gather
 from nearwise.search import Exclusion, Neighborhoods, NeighborIndex, Tolerance
 from nearwise.space.hashing import hash_rows
@@ -23,7 +23,7 @@ _BLOCK_CELLS = 1 << 24  # of queries encoded at a time, which bounds the memory 
 Result = TypeVar("Result")
 
 
-class Poll(NamedTuple):
+class QueryBatch(NamedTuple):
     """A chunk of m queries with their voters, from which any rule can make an estimate."""
 
     voters: Voters
@@ -58,7 +58,7 @@ class Model:
         points = self.index.points
         if settings.metric in ("cosine", "mahalanobis"):  # whose index holds transformed points
             points = recipe.space.encode(cases.table.values[outcomes.rows[outcomes.first[:-1]]])
-        self.electorate = Electorate(
+        self.training = TrainingData(
             outcomes=outcomes,
             prior=overall_estimate(cases, settings),
             n_classes=n_classes,
@@ -93,31 +93,31 @@ class Model:
     ) -> np.ndarray:
         """Estimates for (m, fields) values: (m,), or (m, classes). `finish` maps each chunk's."""
         rules = [self.recipe.rule]
-        prior = self.electorate.prior
-        sample = finish(prior[None] if self.electorate.n_classes else prior)
+        prior = self.training.prior
+        sample = finish(prior[None] if self.training.n_classes else prior)
         results = np.empty((len(values), *sample.shape[1:]), sample.dtype)
 
-        def store(poll: Poll) -> None:
-            results[poll.queries] = finish(next(self.estimates(rules, poll)))
+        def store(batch: QueryBatch) -> None:
+            results[batch.queries] = finish(next(self.estimates(rules, batch)))
 
-        self.map_polls(store, values, rules, exclusion)
+        self.map_batches(store, values, rules, exclusion)
         return results
 
     def estimate_cases(self, cases: Cases) -> np.ndarray:
         """Estimates for training cases, each from the rows that it is allowed to use."""
         return self.estimate(cases.table.values, cases.barred_from(self.cases))
 
-    def estimates(self, rules: Sequence[Rule], poll: Poll) -> Iterator[np.ndarray]:
-        """Each rule's estimates for a poll that was taken for those rules."""
-        correction, voters, electorate = self.recipe.correction, poll.voters, self.electorate
+    def estimates(self, rules: Sequence[Rule], batch: QueryBatch) -> Iterator[np.ndarray]:
+        """Each rule's estimates for a batch that was taken for those rules."""
+        correction, voters, training = self.recipe.correction, batch.voters, self.training
         if correction is None:
-            return estimates(rules, voters, electorate, poll.matrix)
+            return estimates(rules, voters, training, batch.matrix)
         if not isinstance(correction, Odds):
             theirs = self.trend_by_place[voters.starts]
             values, masses = correction.remove(voters.values, voters.masses, theirs)
-            voters, electorate = voters._replace(values=values, masses=masses), self.detrended
-        trend = correction.trend(poll.values)
-        summaries = estimates(rules, voters, electorate, poll.matrix)
+            voters, training = voters._replace(values=values, masses=masses), self.detrended
+        trend = correction.trend(batch.values)
+        summaries = estimates(rules, voters, training, batch.matrix)
         if not (isinstance(correction, Odds) and rules[0].head_start):
             return (correction.restore(summary, trend) for summary in summaries)
         # The calibration was fitted without copies, so it would undersell an exact match.
@@ -132,25 +132,25 @@ class Model:
         trend = self.recipe.correction.trend(self.cases.table.values)
         points = self.index.point_of_row
         means = np.bincount(points, trend[:, 0]) / np.bincount(points)
-        return means[points[self.electorate.outcomes.rows]]
+        return means[points[self.training.outcomes.rows]]
 
     @cached_property
-    def detrended(self) -> Electorate:
-        """The electorate whose outcomes have had the trend removed."""
+    def detrended(self) -> TrainingData:
+        """The training data whose outcomes have had the trend removed."""
         assert isinstance(self.recipe.correction, Shift | Ratio)
-        old = self.electorate.outcomes
+        old = self.training.outcomes
         values, masses = self.recipe.correction.remove(old.values, old.masses, self.trend_by_place)
         points = self.index.point_of_row[old.rows]
         outcomes = arrange(points, old.keys, old.groups, values, masses, False)
-        return self.electorate._replace(
+        return self.training._replace(
             outcomes=outcomes._replace(rows=old.rows[outcomes.rows]),
             prior=_typical(values, masses, self.settings),
-            floor=self.electorate.floor if isinstance(self.recipe.correction, Ratio) else -np.inf,
+            floor=self.training.floor if isinstance(self.recipe.correction, Ratio) else -np.inf,
         )
 
-    def map_polls(
+    def map_batches(
         self,
-        function: Callable[[Poll], Result],
+        function: Callable[[QueryBatch], Result],
         values: np.ndarray,
         rules: Sequence[Rule],
         exclusion: Exclusion | None = None,
@@ -172,7 +172,7 @@ class Model:
 
     def _map_block(
         self,
-        function: Callable[[Poll], Result],
+        function: Callable[[QueryBatch], Result],
         values: np.ndarray,
         start: int | None,
         rules: Sequence[Rule],
@@ -181,26 +181,26 @@ class Model:
     ) -> list[Result]:
         """The queries from number `start` on or, with None, the index's own encoded rows."""
         if start is None:
-            queries, matrix, picks = None, self.electorate.points, self.index.point_of_row
+            queries, matrix, picks = None, self.training.points, self.index.point_of_row
         else:
             queries = matrix = self.recipe.space.encode(values)
             picks = np.arange(len(values))
         relative, absolute = self._tolerance(matrix)
         tolerance = Tolerance(relative, absolute[picks])
         k = min(max(rule.k for rule in rules), len(self.cases))
-        outcomes, n_classes = self.electorate.outcomes, self.electorate.n_classes
+        outcomes, n_classes = self.training.outcomes, self.training.n_classes
 
-        def poll(chunk: Neighborhoods) -> Result:
+        def batch(chunk: Neighborhoods) -> Result:
             voters = gather(chunk, outcomes, tolerance, exclusion, n_classes, detail)
             asked = values[chunk.queries]
             if rules[0].ties == "random":
                 seeds = hash_rows(asked, seed=self.settings.random_state)
                 voters = draw_ties(voters, outcomes, k, seeds)
             voters = voters._replace(queries=chunk.queries + (start or 0))
-            return function(Poll(voters, asked, matrix[picks[chunk.queries]]))
+            return function(QueryBatch(voters, asked, matrix[picks[chunk.queries]]))
 
         beyond = any(rule.looks_beyond for rule in rules)
-        return self.index.map_neighborhoods(poll, queries, k, tolerance, exclusion, beyond)
+        return self.index.map_neighborhoods(batch, queries, k, tolerance, exclusion, beyond)
 
     def _tolerance(self, matrix: np.ndarray) -> Tolerance:
         metric = self.settings.metric

@@ -9,7 +9,7 @@ import numpy as np
 from nearwise.model.cases import Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Detail
 from nearwise.search import Exclusion
@@ -18,10 +18,10 @@ Results = dict[str, np.ndarray]  # by name, each with a row per query
 
 
 class Readout(NamedTuple):
-    """Something to work out from a poll, the model's estimates for it, and its exposures if any."""
+    """Something to work out from a batch, the model's estimates for it, and any exposures."""
 
-    read: Callable[[Poll, np.ndarray, np.ndarray | None], Results]
-    rules: Sequence[Rule] = ()  # others that the poll must serve, such as one with a larger k
+    read: Callable[[QueryBatch, np.ndarray, np.ndarray | None], Results]
+    rules: Sequence[Rule] = ()  # others that the batch must serve, such as one with a larger k
     detail: Detail = Detail.POOLED
 
 
@@ -33,22 +33,22 @@ def read_model(
     results: Results = {}
     allocating = Lock()
 
-    def read(poll: Poll) -> None:
-        estimates = next(model.estimates(own, poll))
-        exposures = None if queries.exposures is None else queries.exposures[poll.queries]
+    def read(batch: QueryBatch) -> None:
+        estimates = next(model.estimates(own, batch))
+        exposures = None if queries.exposures is None else queries.exposures[batch.queries]
         chunk = {"estimate": estimates if exposures is None else estimates * exposures}
         for readout in readouts:
-            chunk |= readout.read(poll, estimates, exposures)
+            chunk |= readout.read(batch, estimates, exposures)
         for name, part in chunk.items():
             with allocating:
                 if name not in results:
                     results[name] = np.empty((len(queries.values), *part.shape[1:]), part.dtype)
-            results[name][poll.queries] = part
+            results[name][batch.queries] = part
 
     rules = [*own, *(rule for readout in readouts for rule in readout.rules)]
     detail = max((readout.detail for readout in readouts), default=Detail.POOLED)
     if len(queries.values):
-        model.map_polls(read, queries.values, rules, exclusion, detail)
+        model.map_batches(read, queries.values, rules, exclusion, detail)
         return results
     # With no queries, one training row still shows what the results' names and shapes are.
     sample = Queries(model.cases.table.values[:1], None, None)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.rules.voters import Voters
-from nearwise.rules.weights import Ballot
+from nearwise.rules.weights import Weighting
 
 _PENALTIES = (1e-9, 1e-3, 0.02, 0.2, 2.0)  # as shares of the neighbours' total variance
 _FEWEST_VOTERS = 2.5  # effective; any two points lie on a line
@@ -64,7 +64,7 @@ def _ridge_shift(
 @kernel
 def adjust(
     voters: Voters,
-    ballot: Ballot,
+    weighting: Weighting,
     points: np.ndarray,
     point_of_voter: np.ndarray,
     queries: np.ndarray,
@@ -73,25 +73,27 @@ def adjust(
 ) -> None:
     """Move the (m,) weighted `means` to the (m, width) `queries`. `points` is (distinct, width).
 
-    The slopes are fitted with each say raised to the power `flatness`, since they need more
+    The slopes are fitted with each factor raised to the power `flatness`, since they need more
     neighbours than a mean does. A result stays within the voters' range of outcomes, widened on
     each side by its own length.
     """
     width, most = points.shape[1], 0
     for query in range(len(means)):
-        most = max(most, ballot.stops[query] - voters.offsets[query])
+        most = max(most, weighting.stops[query] - voters.offsets[query])
     side = min(most, width)
     rows, work = np.empty((side + 2, max(most, width))), np.empty((2, side + 2, side))
     centre, offset, votes = np.empty(width), np.empty(width), np.empty(most)
     for query in range(len(means)):
-        start, stop = voters.offsets[query], ballot.stops[query]
+        start, stop = voters.offsets[query], weighting.stops[query]
         sharp_total = total = squares = mean = spread = variance = 0.0
         low, high = np.inf, -np.inf
         for axis in range(width):
             centre[axis] = offset[axis] = 0.0
         for voter in range(start, stop):
-            sharp, point = ballot.says[voter] * voters.masses[voter], point_of_voter[voter]
-            vote = votes[voter - start] = ballot.says[voter] ** flatness * voters.masses[voter]
+            sharp, point = weighting.factors[voter] * voters.masses[voter], point_of_voter[voter]
+            vote = votes[voter - start] = (
+                weighting.factors[voter] ** flatness * voters.masses[voter]
+            )
             if sharp > 0:
                 sharp_total += sharp
                 total += vote

@@ -9,7 +9,7 @@ import numpy as np
 from nearwise.compiling import kernel
 from nearwise.rules.outcomes import Outcomes, run_totals
 from nearwise.rules.voters import Voters, first_at_least
-from nearwise.rules.weights import Ballot
+from nearwise.rules.weights import Weighting
 from nearwise.space.scaling import DEVIATIONS_PER_MAD
 
 ROBUST = ("median", "trimmed", "huber")
@@ -18,7 +18,7 @@ TRIM = 0.2  # the share of the weight cut from each end
 HUBER_LIMIT = 1.345  # in standard deviations: 95% as efficient as the mean on normal data
 _EXACTLY = 1e-12
 
-# One query's voters: (says, starts, counts).
+# One query's voters: (factors, starts, counts).
 Runs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
@@ -30,17 +30,17 @@ def _split(
 
     A row's size is its value minus `centre`; if `folded`, the magnitude of that.
     """
-    says, starts, counts = runs
+    factors, starts, counts = runs
     values, masses, sums = outcomes.values, outcomes.masses, outcomes.sums
     past = np.nextafter(bound, np.inf)
     total, below, above = 0.0, -np.inf, np.inf
-    for voter in range(len(says)):
-        if says[voter] > 0:
+    for voter in range(len(factors)):
+        if factors[voter] > 0:
             start, stop = starts[voter], starts[voter] + counts[voter]
             low = first_at_least(values, start, stop, -bound, centre) if folded else start
             high = first_at_least(values, low, stop, past, centre)
             if low < high:
-                total += says[voter] * run_totals(values, masses, sums, low, high)[0]
+                total += factors[voter] * run_totals(values, masses, sums, low, high)[0]
                 below = max(below, values[high - 1] - centre)
                 if folded:
                     below = max(below, centre - values[low])
@@ -75,19 +75,19 @@ def _quantile(runs: Runs, outcomes: Outcomes, centre: float, folded: bool, share
 @kernel
 def _clipped_mean(runs: Runs, outcomes: Outcomes, low: float, high: float) -> tuple[float, float]:
     """The mean of the values clipped to [low, high], and the share of the vote left unclipped."""
-    says, starts, counts = runs
+    factors, starts, counts = runs
     values, masses, sums = outcomes.values, outcomes.masses, outcomes.sums
     total = moment = inside = 0.0
-    for voter in range(len(says)):
+    for voter in range(len(factors)):
         start, stop = starts[voter], starts[voter] + counts[voter]
         first = first_at_least(values, start, stop, low, 0.0)
         last = first_at_least(values, first, stop, high, 0.0)
         under = run_totals(values, masses, sums, start, first)[0]
         mass, middle = run_totals(values, masses, sums, first, last)
         over = run_totals(values, masses, sums, last, stop)[0]
-        total += says[voter] * (under + mass + over)
-        moment += says[voter] * (under * low + middle + over * high)
-        inside += says[voter] * mass
+        total += factors[voter] * (under + mass + over)
+        moment += factors[voter] * (under * low + middle + over * high)
+        inside += factors[voter] * mass
     return moment / total, inside / total
 
 
@@ -121,13 +121,13 @@ def _huber_mean(runs: Runs, outcomes: Outcomes) -> float:
 
 @kernel
 def summarise(
-    voters: Voters, ballot: Ballot, outcomes: Outcomes, kind: int, fallback: float
+    voters: Voters, weighting: Weighting, outcomes: Outcomes, kind: int, fallback: float
 ) -> np.ndarray:
     """(m,) summaries of SORTED voters; `kind` indexes ROBUST. `fallback` where nobody votes."""
-    summaries = np.empty(len(ballot.stops))
+    summaries = np.empty(len(weighting.stops))
     for query in range(len(summaries)):
-        start, stop = voters.offsets[query], ballot.stops[query]
-        runs = ballot.says[start:stop], voters.starts[start:stop], voters.counts[start:stop]
+        start, stop = voters.offsets[query], weighting.stops[query]
+        runs = weighting.factors[start:stop], voters.starts[start:stop], voters.counts[start:stop]
         if start == stop:
             summaries[query] = fallback
         elif kind == _MEDIAN:

@@ -12,7 +12,7 @@ from nearwise.records import require
 from nearwise.rules import linear, robust, summaries
 from nearwise.rules.outcomes import Outcomes
 from nearwise.rules.voters import Detail, Voters
-from nearwise.rules.weights import KERNELS, TIES, WEIGHTS, Ballot, apply_callable, cast
+from nearwise.rules.weights import KERNELS, TIES, WEIGHTS, Weighting, apply_callable, weigh
 
 SUMMARIES = ("mean", *robust.ROBUST, "linear")
 
@@ -50,7 +50,7 @@ class Rule(Struct, frozen=True):
         require(named and sized, "the rule is not a known one")
 
 
-class Electorate(NamedTuple):
+class TrainingData(NamedTuple):
     """What rules know of the training rows."""
 
     outcomes: Outcomes
@@ -66,41 +66,41 @@ class Electorate(NamedTuple):
         return self.point_of_row[self.outcomes.rows[voters.starts]]
 
 
-def ballot_for(rule: Rule, voters: Voters, electorate: Electorate) -> Ballot:
+def weighting_for(rule: Rule, voters: Voters, training: TrainingData) -> Weighting:
     """Who votes under a rule, and with what say."""
-    ballot = Ballot(np.empty(len(voters.queries), np.int64), np.empty(len(voters.counts)))
+    weighting = Weighting(np.empty(len(voters.queries), np.int64), np.empty(len(voters.counts)))
     kind = WEIGHTS.index("uniform" if callable(rule.weights) else rule.weights)
-    shape = electorate.dimensions, float(rule.bandwidth), float(rule.head_start)
-    cast(voters, rule.k, kind, TIES.index(rule.ties), *shape, *ballot)
+    shape = training.dimensions, float(rule.bandwidth), float(rule.head_start)
+    weigh(voters, rule.k, kind, TIES.index(rule.ties), *shape, *weighting)
     if callable(rule.weights):
-        apply_callable(voters, ballot, rule.weights)
-    return ballot
+        apply_callable(voters, weighting, rule.weights)
+    return weighting
 
 
 def estimates(
-    rules: Sequence[Rule], voters: Voters, electorate: Electorate, queries: np.ndarray
+    rules: Sequence[Rule], voters: Voters, training: TrainingData, queries: np.ndarray
 ) -> Iterator[np.ndarray]:
     """Each rule's estimates, (m,) or (m, classes), for (m, width) queries.
 
     Adjacent rules share the steps they can.
     """
-    fits_lines = not electorate.n_classes and any(rule.summary == "linear" for rule in rules)
-    points = electorate.points_of(voters) if fits_lines else None
+    fits_lines = not training.n_classes and any(rule.summary == "linear" for rule in rules)
+    points = training.points_of(voters) if fits_lines else None
     for _, alike in groupby(rules, lambda rule: replace(rule, credibility=0.0)):
         same_vote = list(alike)
         rule = same_vote[0]
-        ballot = ballot_for(rule, voters, electorate)
-        local = _summarise(rule.summary, voters, ballot, electorate)
+        weighting = weighting_for(rule, voters, training)
+        local = _summarise(rule.summary, voters, weighting, training)
         if fits_lines and rule.summary == "linear":
             flatness = 1 / 3 if rule.weights == "exponential" else 1.0
-            linear.adjust(voters, ballot, electorate.points, points, queries, local, flatness)
-            local = np.maximum(local, electorate.floor)
+            linear.adjust(voters, weighting, training.points, points, queries, local, flatness)
+            local = np.maximum(local, training.floor)
         shrinks = any(rule.credibility for rule in same_vote)
-        support = summaries.support(voters, ballot) if shrinks else np.empty(0)
+        support = summaries.support(voters, weighting) if shrinks else np.empty(0)
         for rule in same_vote:
             if rule.credibility:
                 trust = credibility_of(support, rule)[(..., None) if local.ndim > 1 else ...]
-                yield trust * local + (1 - trust) * electorate.prior
+                yield trust * local + (1 - trust) * training.prior
             else:
                 yield local
 
@@ -110,10 +110,12 @@ def credibility_of(support: np.ndarray, rule: Rule) -> np.ndarray:
     return support / (support + rule.credibility)
 
 
-def _summarise(summary: str, voters: Voters, ballot: Ballot, electorate: Electorate) -> np.ndarray:
-    if electorate.n_classes:
-        return summaries.vote(voters, ballot, electorate.prior)
+def _summarise(
+    summary: str, voters: Voters, weighting: Weighting, training: TrainingData
+) -> np.ndarray:
+    if training.n_classes:
+        return summaries.vote(voters, weighting, training.prior)
     if summary in robust.ROBUST:
         kind = robust.ROBUST.index(summary)
-        return robust.summarise(voters, ballot, electorate.outcomes, kind, electorate.prior[0])
-    return summaries.mean(voters, ballot, electorate.prior[0])
+        return robust.summarise(voters, weighting, training.outcomes, kind, training.prior[0])
+    return summaries.mean(voters, weighting, training.prior[0])

@@ -1,37 +1,37 @@
-"""Counting a ballot: weighted means and class votes."""
+"""Combining the votes: weighted means and class votes."""
 
 import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.rules.voters import Voters
-from nearwise.rules.weights import Ballot
+from nearwise.rules.weights import Weighting
 
 _EQUAL_VOTES = 1e-10  # relative; the order of addition must not decide a vote
 
 
 @kernel
-def support(voters: Voters, ballot: Ballot) -> np.ndarray:
+def support(voters: Voters, weighting: Weighting) -> np.ndarray:
     """(m,) the mass of equal votes that would give as steady a mean as each query's do."""
-    supports = np.zeros(len(ballot.stops))
+    supports = np.zeros(len(weighting.stops))
     for query in range(len(supports)):
         total = squares = 0.0
-        for voter in range(voters.offsets[query], ballot.stops[query]):
-            vote = ballot.says[voter] * voters.masses[voter]
+        for voter in range(voters.offsets[query], weighting.stops[query]):
+            vote = weighting.factors[voter] * voters.masses[voter]
             total += vote
-            squares += vote * ballot.says[voter]
+            squares += vote * weighting.factors[voter]
         if squares > 0:
             supports[query] = total * total / squares
     return supports
 
 
 @kernel
-def mean(voters: Voters, ballot: Ballot, fallback: float) -> np.ndarray:
+def mean(voters: Voters, weighting: Weighting, fallback: float) -> np.ndarray:
     """(m,) weighted mean responses; `fallback` where nobody votes."""
-    means = np.empty(len(ballot.stops))
+    means = np.empty(len(weighting.stops))
     for query in range(len(means)):
         total = moment = 0.0
-        for voter in range(voters.offsets[query], ballot.stops[query]):
-            vote = ballot.says[voter] * voters.masses[voter]
+        for voter in range(voters.offsets[query], weighting.stops[query]):
+            vote = weighting.factors[voter] * voters.masses[voter]
             total += vote
             moment += vote * voters.values[voter]
         means[query] = moment / total if total > 0 else fallback
@@ -39,20 +39,25 @@ def mean(voters: Voters, ballot: Ballot, fallback: float) -> np.ndarray:
 
 
 @kernel
-def vote(voters: Voters, ballot: Ballot, prior: np.ndarray) -> np.ndarray:
+def vote(voters: Voters, weighting: Weighting, prior: np.ndarray) -> np.ndarray:
     """(m, classes) shares of the vote, whose argmax is the winner; `prior` where nobody votes.
 
     Among tied classes the winner is the one whose voters are nearer on average, then the one with
     the larger prior, then the first. Its share is raised one ulp above the others'.
     """
-    offsets, labels, masses, says = voters.offsets, voters.values, voters.masses, ballot.says
-    shares = np.zeros((len(ballot.stops), len(prior)))
+    offsets, labels, masses, factors = (
+        voters.offsets,
+        voters.values,
+        voters.masses,
+        weighting.factors,
+    )
+    shares = np.zeros((len(weighting.stops), len(prior)))
     reach = np.empty(len(prior))  # by class: the sum of share × distance
     for query in range(len(shares)):
-        start, stop = offsets[query], ballot.stops[query]
+        start, stop = offsets[query], weighting.stops[query]
         total = most = 0.0
         for voter in range(start, stop):
-            chosen, weight = np.uint32(labels[voter]), says[voter] * masses[voter]
+            chosen, weight = np.uint32(labels[voter]), factors[voter] * masses[voter]
             total += weight
             shares[query, chosen] += weight
             most = max(most, shares[query, chosen])
@@ -71,7 +76,7 @@ def vote(voters: Voters, ballot: Ballot, prior: np.ndarray) -> np.ndarray:
         reach[:] = 0.0
         for voter in range(start, stop):
             reach[int(labels[voter])] += (
-                says[voter] * masses[voter] / total * voters.distances[voter]
+                factors[voter] * masses[voter] / total * voters.distances[voter]
             )
         winner, nearest = -1, np.inf
         for label in range(len(prior)):

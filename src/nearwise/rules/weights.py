@@ -17,18 +17,18 @@ TIES = ("share", "all", "random")
 _SHARE, _ALL, _RANDOM = range(3)
 
 
-class Ballot(NamedTuple):
-    """Who votes for some k. A voter's vote is its say × its mass."""
+class Weighting(NamedTuple):
+    """Who votes for some k. A voter's vote is its factor × its mass."""
 
     stops: np.ndarray  # (m,) query i's voters are offsets[i]:stops[i]
-    says: np.ndarray  # (voters,) per unit of mass; undefined past a query's stop
+    factors: np.ndarray  # (voters,) per unit of mass; undefined past a query's stop
 
 
 def apply_callable(
-    voters: Voters, ballot: Ballot, weights: Callable[[np.ndarray], np.ndarray]
+    voters: Voters, weighting: Weighting, weights: Callable[[np.ndarray], np.ndarray]
 ) -> None:
     """Call `weights` as scikit-learn does, on a (queries, neighbours) array of each width."""
-    lengths = ballot.stops - voters.offsets[:-1]
+    lengths = weighting.stops - voters.offsets[:-1]
     for length in np.unique(lengths[lengths > 0]):
         entries = voters.offsets[:-1][lengths == length, None] + np.arange(length)
         given = np.asarray(weights(voters.distances[entries]), dtype=np.float64)
@@ -39,7 +39,7 @@ def apply_callable(
             )
         infinite = np.isinf(given)
         given = np.where(infinite.any(axis=1, keepdims=True), infinite, given)
-        ballot.says[entries] *= np.where(given.any(axis=1, keepdims=True), given, 1.0)
+        weighting.factors[entries] *= np.where(given.any(axis=1, keepdims=True), given, 1.0)
 
 
 @kernel
@@ -58,15 +58,15 @@ def _weigh_by_rank(
     last_block: int,
     places: int,
     dimensions: int,
-    says: np.ndarray,
+    factors: np.ndarray,
 ) -> None:
-    """Multiply one query's says by the optimal weights, averaged over each block of tied voters.
+    """Multiply one query's factors by the optimal weights, averaged over each block of tied voters.
 
     Those from `last_block` on are tied with the k-th.
     """
     block = before = 0
-    while block < len(says):
-        stop = len(says)
+    while block < len(factors):
+        stop = len(factors)
         if block < last_block:
             stop, limit = block + 1, distances[block] * (1 + relative) + slack
             while stop < last_block and distances[stop] <= limit:
@@ -77,12 +77,12 @@ def _weigh_by_rank(
         total = _optimal_total(after, places, dimensions)
         total -= _optimal_total(before, places, dimensions)
         for voter in range(block, stop):
-            says[voter] *= total / (min(after, places) - before)
+            factors[voter] *= total / (min(after, places) - before)
         block, before = stop, after
 
 
 @kernel
-def cast(
+def weigh(
     voters: Voters,
     k: int,
     kind: int,
@@ -91,9 +91,9 @@ def cast(
     bandwidth: float,
     head_start: float,
     stops: np.ndarray,
-    says: np.ndarray,
+    factors: np.ndarray,
 ) -> None:
-    """Fill a ballot's `stops` and `says`. `kind` indexes WEIGHTS, and `ties` TIES.
+    """Fill a weighting's `stops` and `factors`. `kind` indexes WEIGHTS, and `ties` TIES.
 
     Random ties must have been drawn already. A query with fewer than k allowed rows uses them all.
     """
@@ -103,7 +103,7 @@ def cast(
         stop, rows = start, 0
         while stop < last and rows < k:
             rows += counts[stop]
-            says[stop] = 1.0
+            factors[stop] = 1.0
             stop += 1
         stops[query] = stop
         if stop == start:
@@ -124,25 +124,25 @@ def cast(
             stop = stops[query] = tied_stop
             share = (places - nearer) / (rows - nearer) if ties == _SHARE else 1.0
             for voter in range(tied_start, stop):
-                says[voter] = share
+                factors[voter] = share
 
         if kind == _DISTANCE:
             nearest = distances[start]
             for voter in range(start, stop):
                 if nearest > slack:
-                    says[voter] *= nearest / distances[voter]
+                    factors[voter] *= nearest / distances[voter]
                 elif distances[voter] > slack:
-                    says[voter] = 0.0
+                    factors[voter] = 0.0
         elif kind == _EXPONENTIAL:
             nearest = distances[start]
             for voter in range(start, stop):
                 behind = (distances[voter] - nearest) / bandwidth
                 behind += head_start * (nearest == 0 < distances[voter])
-                says[voter] *= np.exp(-min(behind, 200.0))
+                factors[voter] *= np.exp(-min(behind, 200.0))
         elif kind == _OPTIMAL:
             _weigh_by_rank(
                 distances[start:stop], counts[start:stop], voters.relative, slack,
-                tied_start - start, places, dimensions, says[start:stop],
+                tied_start - start, places, dimensions, factors[start:stop],
             )  # fmt: skip
         elif kind != _UNIFORM:
             # With no row beyond, this is infinite and the weights come out uniform.
@@ -150,8 +150,8 @@ def cast(
             for voter in range(start, stop):
                 ratio = distances[voter] / width
                 if kind == _TRIANGULAR:
-                    says[voter] *= 1 - ratio
+                    factors[voter] *= 1 - ratio
                 elif kind == _EPANECHNIKOV:
-                    says[voter] *= 1 - ratio * ratio
+                    factors[voter] *= 1 - ratio * ratio
                 else:
-                    says[voter] *= np.exp(-ratio * ratio / 2)
+                    factors[voter] *= np.exp(-ratio * ratio / 2)

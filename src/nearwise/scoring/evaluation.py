@@ -60,7 +60,7 @@ def try_on(model: Model, cases: Cases) -> Predicted:
     """Predict training cases from the rows that they may use. One that may use none is dropped."""
     cases = cases.take(np.flatnonzero(cases.barred_from(model.cases).allows_any()))
     estimates = model.estimate_cases(cases)
-    baseline = np.broadcast_to(model.electorate.prior, estimates.shape)
+    baseline = np.broadcast_to(model.training.prior, estimates.shape)
     return Predicted(
         cases.rows, cases.outcomes, estimates, baseline, cases.weights, cases.exposures
     )

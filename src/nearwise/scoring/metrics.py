@@ -11,7 +11,7 @@ from nearwise.model.fit import OVERALL, Fit, once_per_fit
 from nearwise.model.fitset import FitSet
 from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.ranking import Ranking, area_under, rounded
-from nearwise.selection.losses import Grader, deviance, grader_for
+from nearwise.selection.losses import LossFunction, deviance, loss_function_for
 
 PRICING_SCORES = (
     "actual_over_expected",
@@ -23,8 +23,8 @@ PRICING_SCORES = (
 
 
 @once_per_fit
-def _grader_of(fit: Fit) -> Grader:
-    return grader_for(fit.cases.take(fit.pool), fit.settings)
+def _loss_function_of(fit: Fit) -> LossFunction:
+    return loss_function_for(fit.cases.take(fit.pool), fit.settings)
 
 
 class Tally:
@@ -32,7 +32,7 @@ class Tally:
 
     def __init__(self, fit: Fit) -> None:
         self._response, self._power = fit.cases.response, fit.settings.power
-        self._grader = _grader_of(fit)
+        self._loss_function = _loss_function_of(fit)
         self._sums: dict[str, float] = defaultdict(float)
         self._rankings: dict[int, Ranking] = defaultdict(Ranking)  # by class; one for amounts
         self._origin = self._unit = 0.0  # from the first batch, to keep the sums well scaled
@@ -46,8 +46,8 @@ class Tally:
             self._origin, self._unit = float(predicted.actual[0]), float(predicted.weights.max())
         self.count += len(predicted.rows)
         weights, actual = predicted.weights / self._unit, predicted.actual
-        terms = self._grader.losses(actual, predicted.estimates, predicted.exposures)
-        gains = self._grader.losses(actual, predicted.baseline, predicted.exposures)["loss"]
+        terms = self._loss_function.losses(actual, predicted.estimates, predicted.exposures)
+        gains = self._loss_function.losses(actual, predicted.baseline, predicted.exposures)["loss"]
         gains = gains - terms["loss"]
         terms |= {"one": np.ones(len(actual)), "weight": weights, "gain": gains}
         terms |= {"weighted_gain": weights * gains, "weighted_square": weights * gains**2}
@@ -94,7 +94,7 @@ class Tally:
         if actual.min() < 0:
             return terms
         self._rankings[0].add(rounded(expected / sizes), weights * sizes, weights * actual)
-        floored = np.maximum(predicted.estimates, self._grader.smallest_rate)
+        floored = np.maximum(predicted.estimates, self._loss_function.smallest_rate)
         rates = predicted._replace(estimates=floored).amounts / sizes
         powers = {"poisson": 1.0, "tweedie": self._power} | ({"gamma": 2.0} if actual.all() else {})
         for name, power in powers.items():

@@ -76,7 +76,7 @@ def _predict(
     estimates = fits.apply(lambda fit, part: fit.model.estimate(part.values), response, queries)
 
     def prior(fit: Fit, part: Queries) -> np.ndarray:
-        return np.broadcast_to(fit.model.electorate.prior, (len(part.values), *estimates.shape[1:]))
+        return np.broadcast_to(fit.model.training.prior, (len(part.values), *estimates.shape[1:]))
 
     baseline = fits.apply(prior, response, queries)
     return Predicted(

@@ -25,7 +25,7 @@ _KEPT_CELLS = 8_000_000  # the trials' models are kept for reuse if together the
 _TELLING_ROWS = 20_000
 
 
-class Lesson(NamedTuple):
+class HeldOutRecipe(NamedTuple):
     """A recipe, and the positions of cases that took no part in learning it."""
 
     recipe: Recipe
@@ -34,7 +34,7 @@ class Lesson(NamedTuple):
 
 def trials(fit: Fit) -> Iterable[tuple[Model, Cases]]:
     """Models, each with cases to try it on. No case comes twice. Large ones come one at a time."""
-    cells = len(lessons(fit)) * len(fit.splits.marks) * fit.cases.table.values.size
+    cells = len(held_out_recipes(fit)) * len(fit.splits.marks) * fit.cases.table.values.size
     return _build_trials(fit) if cells > _KEPT_CELLS else _kept_trials(fit)
 
 
@@ -50,7 +50,7 @@ def further_trials(fit: Fit, tried: np.ndarray) -> Iterator[tuple[Model, Cases]]
 
 
 @once_per_fit
-def lessons(fit: Fit) -> list[Lesson]:
+def held_out_recipes(fit: Fit) -> list[HeldOutRecipe]:
     return list(_relearn(fit))
 
 
@@ -65,7 +65,7 @@ def _build_trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:
     for training, validation in pairs:
         neighbours = fit.cases.take(training)
         scaled = None if fit.settings.automatic else textbook.rescaled(fit.model, neighbours)
-        for recipe, held in lessons(fit):
+        for recipe, held in held_out_recipes(fit):
             held = np.intersect1d(held[untried[held]], validation, assume_unique=True)
             untried[held] = False
             if not len(held):
@@ -78,7 +78,7 @@ def _build_trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:
                 yield scaled.with_rule(recipe.rule), fit.cases.take(held)
 
 
-def _relearn(fit: Fit) -> Iterator[Lesson]:
+def _relearn(fit: Fit) -> Iterator[HeldOutRecipe]:
     cases, splits, settings = fit.cases, fit.splits, fit.settings
     validated = fit.pool if splits.leaves_one_out else splits.rows(VALIDATION)
     if settings.automatic:
@@ -90,7 +90,7 @@ def _relearn(fit: Fit) -> Iterator[Lesson]:
     else:
         took_part = len(textbook.candidate_rules(cases, splits, settings)) > 1
     if not took_part:
-        yield Lesson(fit.recipe, validated)
+        yield HeldOutRecipe(fit.recipe, validated)
         return
     others = np.setdiff1d(np.flatnonzero(splits.marks[0] != TEST), validated, assume_unique=True)
     parts = list(_telling_folds(cases.take(validated), settings.random_state))
@@ -99,7 +99,7 @@ def _relearn(fit: Fit) -> Iterator[Lesson]:
         if cases.has_groups_in_time:
             kept = kept[~np.isin(cases.units[kept], cases.units[validated[held]])]
         if len(splits.take(kept).pool(settings.refit)):
-            yield Lesson(_learn_from(fit, kept), validated[held])
+            yield HeldOutRecipe(_learn_from(fit, kept), validated[held])
 
 
 def _telling_folds(cases: Cases, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

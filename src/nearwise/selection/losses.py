@@ -14,7 +14,7 @@ SMALLEST_PROBABILITY = 1e-15  # log loss clips here, so one confident miss costs
 _SMALLEST_RATE = 1e-9  # of the mean rate: deviances clip here, for the same reason
 
 
-class Grader(NamedTuple):
+class LossFunction(NamedTuple):
     """Turns estimates into losses. "loss" is the one that the settings ask to minimise."""
 
     response: Response
@@ -78,13 +78,13 @@ def _grade(actual: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return losses
 
 
-def grader_for(cases: Cases, settings: Settings) -> Grader:
-    """The grader of a model whose neighbours are these cases."""
+def loss_function_for(cases: Cases, settings: Settings) -> LossFunction:
+    """The loss function of a model whose neighbours are these cases."""
     limit = HUBER_LIMIT * robust_spread(cases.outcomes) if settings.loss == "huber" else 0.0
     exposure = len(cases) if cases.exposures is None else cases.exposures.sum()
     rate = float(np.abs(cases.outcomes).sum() / exposure)
     class_weights = cases.class_weights(settings) if settings.class_weight else None
-    return Grader(
+    return LossFunction(
         cases.response,
         settings.loss,
         settings.variance_power,

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from nearwise.compiling import kernel
 from nearwise.model.cases import Cases
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.rules.rule import Rule
-from nearwise.selection.losses import grader_for
+from nearwise.selection.losses import loss_function_for
 from nearwise.space.hashing import hash_rows
 
 _EQUAL_SCORES = 1e-10  # relative; the order of addition must not choose k
@@ -69,18 +69,20 @@ def sweep(
 def _sweep_one(
     model: Model, cases: Cases, rules: Sequence[Rule], origin: float, unit: float
 ) -> list[Sweep]:
-    grader = grader_for(model.cases, model.settings)
+    loss_function = loss_function_for(model.cases, model.settings)
     alike = (cases.keys,) if cases.separation == "groups" else (cases.table.values, cases.outcomes)
     all_blocks = (hash_rows(*alike) % np.uint64(_BLOCKS)).astype(np.int64)
 
-    def score(poll: Poll) -> Sweep:
-        queries = poll.queries
+    def score(batch: QueryBatch) -> Sweep:
+        queries = batch.queries
         actual, blocks = cases.outcomes[queries], all_blocks[queries]
         exposures = None if cases.exposures is None else cases.exposures[queries]
-        weights = cases.weights[queries] / unit * (np.diff(poll.voters.offsets) > 0)
+        weights = cases.weights[queries] / unit * (np.diff(batch.voters.offsets) > 0)
         sums, by_block = [], np.zeros((len(rules) + 1, _BLOCKS))
-        for estimates, totals_by_block in zip(model.estimates(rules, poll), by_block, strict=False):
-            losses = grader.losses(actual, estimates, exposures)
+        for estimates, totals_by_block in zip(
+            model.estimates(rules, batch), by_block, strict=False
+        ):
+            losses = loss_function.losses(actual, estimates, exposures)
             sums.append(_add_up(tuple(losses.values()), weights, blocks, totals_by_block))
         by_block[-1] = np.bincount(blocks, weights, _BLOCKS)
         moment = weights * (actual - origin)
@@ -88,7 +90,7 @@ def _sweep_one(
         totals = dict(zip(losses, np.transpose(sums), strict=True))
         return Sweep(rules, totals, rows, by_block)
 
-    return model.map_polls(score, cases.table.values, rules, cases.barred_from(model.cases))
+    return model.map_batches(score, cases.table.values, rules, cases.barred_from(model.cases))
 
 
 @kernel(fastmath={"reassoc"})

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 
 _NUDGE = 1e-6  # of a probability: enough to break ties, and too little to reorder anything else
 
 
-def nearest_distances(poll: Poll) -> np.ndarray:
+def nearest_distances(batch: QueryBatch) -> np.ndarray:
     """(m,) how far each query's nearest voter is; 0 where there is none."""
-    voters = poll.voters
+    voters = batch.voters
     if not len(voters.distances):
         return np.zeros(len(voters.queries))
     return voters.distances.take(voters.offsets[:-1], mode="clip")

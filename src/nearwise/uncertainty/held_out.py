@@ -22,9 +22,9 @@ from nearwise.model.calibration import (
 from nearwise.model.cases import Cases
 from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.fitset import Queries
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.model.readout import Readout, Results, read_model
-from nearwise.rules.rule import ballot_for
+from nearwise.rules.rule import weighting_for
 from nearwise.rules.summaries import support
 from nearwise.scoring.trials import trials
 from nearwise.selection.splitting import sample
@@ -79,7 +79,7 @@ def _read_trial(fit: Fit, model: Model, held: Cases) -> HeldOut:
     read = _read(fit, model, held)
     ours, final = _read(fit, model, _sample_of(fit)), _final_sample(fit)
     if classes:
-        readings = _final_scores(read, ours, final, fit.model.electorate.prior)
+        readings = _final_scores(read, ours, final, fit.model.training.prior)
         blurred = readings[:, :0]
     else:
         readings = _final_readings(read["readings"], ours, final)
@@ -95,16 +95,16 @@ def _read(fit: Fit, model: Model, cases: Cases) -> Results:
     """Read training cases, each from the rows that it may use."""
     of_amounts, rule = not cases.response.classes, reading_rule(model, fit.model)
 
-    def read(poll: Poll, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
-        answered = np.diff(poll.voters.offsets) > 0
+    def read(batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
+        answered = np.diff(batch.voters.offsets) > 0
         if not of_amounts:
-            return {"answered": answered, "distances": nearest_distances(poll)}
-        readings = amount_readings(model, rule, poll, estimates, exposures)
+            return {"answered": answered, "distances": nearest_distances(batch)}
+        readings = amount_readings(model, rule, batch, estimates, exposures)
         return {
             "answered": answered,
             "distances": readings[:, DISTANCE],
             "readings": readings,
-            "support": support(poll.voters, ballot_for(rule, poll.voters, model.electorate)),
+            "support": support(batch.voters, weighting_for(rule, batch.voters, model.training)),
         }
 
     readout = Readout(read, [rule], AMOUNT_DETAIL) if of_amounts else Readout(read)

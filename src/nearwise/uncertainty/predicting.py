@@ -13,7 +13,7 @@ from nearwise.errors import InputError, notify, option
 from nearwise.model.calibration import DISTANCE, AmountCalibration, ClassCalibration, Distribution
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Readout, Results
 from nearwise.model.settings import invalid, is_number
 from nearwise.uncertainty import bounds
@@ -91,13 +91,13 @@ def sets(fits: FitSet, level: float) -> Maker:
             raise InputError(f"{fit.cases.response.name!r} is an amount, and sets are of classes.")
         calibration = calibration_of(fits, fit)
         assert isinstance(calibration, ClassCalibration)
-        threshold, prior = bound_below(calibration.overall, level), fit.model.electorate.prior
+        threshold, prior = bound_below(calibration.overall, level), fit.model.training.prior
         if np.isinf(threshold):
             what, needed = f"a {_percent(level)} set", rows_needed(1 - level)
             _too_few(fit, calibration.overall, what, needed, "it holds every class")
 
-        def read(poll: Poll, estimates: np.ndarray, _: np.ndarray | None) -> Results:
-            scores = class_scores(estimates, nearest_distances(poll), calibration.reach, prior)
+        def read(batch: QueryBatch, estimates: np.ndarray, _: np.ndarray | None) -> Results:
+            scores = class_scores(estimates, nearest_distances(batch), calibration.reach, prior)
             return {"set": sets_at(threshold, scores, estimates)}
 
         return Readout(read)
@@ -137,10 +137,10 @@ def _amount_readout(
 ) -> Readout:
     model, rule = fit.model, reading_rule(fit.model, fit.model)
 
-    def read(poll: Poll, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
-        readings = amount_readings(model, rule, poll, estimates, exposures)
+    def read(batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
+        readings = amount_readings(model, rule, batch, estimates, exposures)
         readings[:, DISTANCE] /= calibration.reach
-        return answer(readings, poll.values)
+        return answer(readings, batch.values)
 
     return Readout(read, detail=AMOUNT_DETAIL)
 

@@ -14,11 +14,11 @@ from nearwise.model.calibration import (
     SPREAD,
 )
 from nearwise.model.corrections import Ratio
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.rules.outcomes import Outcomes, run_totals
-from nearwise.rules.rule import Rule, ballot_for
+from nearwise.rules.rule import Rule, weighting_for
 from nearwise.rules.voters import Detail, Voters
-from nearwise.rules.weights import Ballot
+from nearwise.rules.weights import Weighting
 
 AMOUNT_DETAIL = Detail.RUNS  # pooled voters would hide how their rows disagree
 _MOST_READ = 64  # neighbours
@@ -31,19 +31,19 @@ def reading_rule(model: Model, final: Model) -> Rule:
 
 
 def amount_readings(
-    model: Model, rule: Rule, poll: Poll, estimates: np.ndarray, exposures: np.ndarray | None
+    model: Model, rule: Rule, batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None
 ) -> np.ndarray:
-    """(m, READINGS) for a poll of at least AMOUNT_DETAIL. Spreads are per root of exposure."""
+    """(m, READINGS) for a batch of at least AMOUNT_DETAIL. Spreads are per root of exposure."""
     correction = model.recipe.correction
     # What a trend explains is no reason for doubt, so outcomes are read as it corrects them.
-    outcomes = (model.electorate if correction is None else model.detrended).outcomes
-    ballot = ballot_for(rule, poll.voters, model.electorate)
+    outcomes = (model.training if correction is None else model.detrended).outcomes
+    weighting = weighting_for(rule, batch.voters, model.training)
     sizes = np.empty(0) if model.cases.exposures is None else model.cases.exposures
     readings = np.empty((len(READINGS), len(estimates))).T  # each reading in one piece, for speed
     has_long_runs = len(outcomes.sums) > 0 and rule.ties != "random"
     points = model.index.point_of_row[: None if has_long_runs else 0]
     are_ratios = isinstance(correction, Ratio)
-    _read(poll.voters, ballot, outcomes, points, sizes, are_ratios, readings.T)
+    _read(batch.voters, weighting, outcomes, points, sizes, are_ratios, readings.T)
     readings[:, EXPOSURE] = 1.0 if exposures is None else exposures
     readings[:, ESTIMATE] = estimates if exposures is None else estimates * exposures
     return readings
@@ -52,7 +52,7 @@ def amount_readings(
 @kernel
 def _read(
     voters: Voters,
-    ballot: Ballot,
+    weighting: Weighting,
     outcomes: Outcomes,
     point_of_row: np.ndarray,
     exposures: np.ndarray,
@@ -61,18 +61,18 @@ def _read(
 ) -> None:
     """Fill in (READINGS, m): the voters' mean distance, and how their outcomes deviate.
 
-    NEAR_SPREAD weights the deviations as the ballot does. SPREAD and SKEW give near and far the
+    NEAR_SPREAD weights the deviations as the weighting does. SPREAD and SKEW give near and far the
     same say, which is steadier. `exposures` is by row, or empty. Deviations of ratios to a trend
     are turned back into amounts. With `point_of_row` empty, every row is read.
     """
-    says, counts, starts, first = ballot.says, voters.counts, voters.starts, outcomes.first
+    factors, counts, starts, first = weighting.factors, voters.counts, voters.starts, outcomes.first
     values, masses, sums, rows = outcomes.values, outcomes.masses, outcomes.sums, outcomes.rows
     for query in range(readings.shape[1]):
         # Unsigned indices spare each access a test for counting from the end.
-        own = range(np.uint64(voters.offsets[query]), np.uint64(ballot.stops[query]))
+        own = range(np.uint64(voters.offsets[query]), np.uint64(weighting.stops[query]))
         plain_votes = distance = votes = moment = 0.0
         for voter in own:
-            vote = says[voter] * voters.masses[voter]
+            vote = factors[voter] * voters.masses[voter]
             plain_votes += vote
             distance += vote * voters.distances[voter]
             place = np.uint64(starts[voter])
@@ -80,8 +80,8 @@ def _read(
             if counts[voter] > 1:
                 stop = starts[voter] + counts[voter]
                 mass, total = run_totals(values, masses, sums, starts[voter], stop)
-            votes += says[voter] * mass
-            moment += says[voter] * total
+            votes += factors[voter] * mass
+            moment += factors[voter] * total
         if not (votes > 0 and plain_votes > 0):
             readings[:, query] = 0.0
             continue
@@ -106,7 +106,7 @@ def _read(
                 size = mass * abs(deviation)
                 total += mass
                 spread += size
-                near += says[voter] * size
+                near += factors[voter] * size
                 squares += size * abs(deviation)
                 lean += size * deviation
         unit = votes / plain_votes if are_ratios else 1.0  # a ratio's mass has its trend in it

@@ -15,7 +15,7 @@ from nearwise.diagnostics.audit.powers import choose_scale
 from nearwise.diagnostics.audit.surroundings import (
     CALIBRATION_ROWS,
     EMPTY,
-    SAYS,
+    RANK_WEIGHTS,
     Surroundings,
     spaced_sample,
     surroundings_of,
@@ -72,9 +72,9 @@ class AmountJudge:
         stretches = self.scale.slope(typical) / self.scale.slope(amounts)
         scores *= np.clip(stretches, 1, 8) ** (1 / 3)
         if self.zeros_apart:
-            says = SAYS[-1][around.ranks]
-            zeros = (says * np.isnan(self.amounts[around.rows])).sum(axis=1)
-            surprise = np.sqrt(2 * np.log((says.sum(axis=1) + 1) / (2 * zeros + 1)).clip(0))
+            factors = RANK_WEIGHTS[-1][around.ranks]
+            zeros = (factors * np.isnan(self.amounts[around.rows])).sum(axis=1)
+            surprise = np.sqrt(2 * np.log((factors.sum(axis=1) + 1) / (2 * zeros + 1)).clip(0))
             scores = np.where(amounts == 0, surprise, scores)
             flags &= amounts != 0
         compared = around.ranks[:, 0] != EMPTY
@@ -85,8 +85,8 @@ class AmountJudge:
         misses = {}
         for share in _TREND_SHARES if len(sample) >= FEWEST_FOR_TREND else (0.0,):
             rests = values - share * self.trends
-            centres, supports, _ = locate(rests[around.rows], around.ranks, SAYS)
-            for reach, prior in product(range(len(SAYS)), _PRIOR_ROWS):
+            centres, supports, _ = locate(rests[around.rows], around.ranks, RANK_WEIGHTS)
+            for reach, prior in product(range(len(RANK_WEIGHTS)), _PRIOR_ROWS):
                 local = _shrunk(centres[reach], supports[reach], prior)
                 misses[share, reach, prior] = np.abs(rests[sample] - local)
         cap = min(np.quantile(miss, 0.9, method="lower") for miss in misses.values())
@@ -95,8 +95,8 @@ class AmountJudge:
         self.rests = values - self.share * self.trends
 
     def _expect(self, trends: np.ndarray, around: Surroundings) -> tuple[np.ndarray, np.ndarray]:
-        says = SAYS[self.reach : self.reach + 1]
-        centres, supports, scatters = locate(self.rests[around.rows], around.ranks, says)
+        factors = RANK_WEIGHTS[self.reach : self.reach + 1]
+        centres, supports, scatters = locate(self.rests[around.rows], around.ranks, factors)
         local = _shrunk(centres[0], supports[0], self.prior)
         return self.middle + self.share * trends + local, scatters
 
@@ -140,8 +140,8 @@ class AmountJudge:
         it sets a row far from its neighbours, as it does for a slip in a predictor.
         """
         steps = self.step * self.scale.slope(self.scale.back(expected))
-        says = SAYS[self.reach][around.ranks]
-        theirs = (says * self.trends[around.rows]).sum(axis=1) / (says.sum(axis=1) + 1e-300)
+        factors = RANK_WEIGHTS[self.reach][around.ranks]
+        theirs = (factors * self.trends[around.rows]).sum(axis=1) / (factors.sum(axis=1) + 1e-300)
         doubts = np.hypot(0.6 * steps, _TREND_DOUBT * self.share * (trends - theirs))
         return np.hypot(self.usual * self._relative(scatters) ** self.growth, doubts)
 

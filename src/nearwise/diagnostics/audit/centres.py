@@ -3,13 +3,13 @@
 import numpy as np
 
 from nearwise.compiling import kernel
-from nearwise.diagnostics.audit.surroundings import SAYS
+from nearwise.diagnostics.audit.surroundings import RANK_WEIGHTS
 
 _BIWEIGHT = 4.685  # Tukey's: 95% as efficient as the mean on normal data
 
 
 def locate(
-    values: np.ndarray, ranks: np.ndarray, says: np.ndarray
+    values: np.ndarray, ranks: np.ndarray, factors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Robust summaries of each row of (m, neighbours) values, of which NaN have no say.
 
@@ -17,15 +17,15 @@ def locate(
     neighbour these are 0, 0 and NaN.
     """
     order = np.argsort(values, axis=1)
-    return _locate(values, order, ranks, says, SAYS[-1])
+    return _locate(values, order, ranks, factors, RANK_WEIGHTS[-1])
 
 
 @kernel
 def _locate(
-    values: np.ndarray, order: np.ndarray, ranks: np.ndarray, says: np.ndarray, wide: np.ndarray
+    values: np.ndarray, order: np.ndarray, ranks: np.ndarray, factors: np.ndarray, wide: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One step of Tukey's biweight from the weighted median. `order` sorts each row of values."""
-    centres, supports = np.zeros((len(says), len(values))), np.zeros((len(says), len(values)))
+    centres, supports = np.zeros((len(factors), len(values))), np.zeros((len(factors), len(values)))
     scatters = np.full(len(values), np.nan)
     ascending, weights = np.empty(values.shape[1]), np.empty(values.shape[1])
     places = np.empty(values.shape[1], np.int64)
@@ -37,10 +37,10 @@ def _locate(
                 count += 1
         if not count:
             continue
-        for reach in range(len(says)):
+        for reach in range(len(factors)):
             total = squares = 0.0
             for place in range(count):
-                weights[place] = says[reach, places[place]]
+                weights[place] = factors[reach, places[place]]
                 total += weights[place]
                 squares += weights[place] ** 2
             middle, below = 0, weights[0]

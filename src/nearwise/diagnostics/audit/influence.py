@@ -14,22 +14,22 @@ from msgspec.structs import replace
 from nearwise.compiling import kernel
 from nearwise.diagnostics.explain.votes import RunSums
 from nearwise.model.corrections import Ratio, Shift
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.rules import robust
-from nearwise.rules.rule import ballot_for
+from nearwise.rules.rule import weighting_for
 from nearwise.rules.voters import Voters
-from nearwise.rules.weights import Ballot
+from nearwise.rules.weights import Weighting
 
 _LONG_RUN = 16  # identical rows past this count are credited together, to first order
 _AS_IS, _TIES_CLOSE_UP, _NEXT_ENTERS, _ALL_EQUAL = range(4)
 
 
 class Influence:
-    """Adds up polls, from any thread. They must be taken for `rules`, and not be POOLED."""
+    """Adds up batches, from any thread. They must be taken for `rules`, and not be POOLED."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._adding = model, Lock()
-        rule, outcomes = model.recipe.rule, model.electorate.outcomes
+        rule, outcomes = model.recipe.rule, model.training.outcomes
         rule = replace(rule, ties="share" if rule.ties == "random" else rule.ties)
         self.rules = rule, replace(rule, k=rule.k + 1)
         self._votes, self._run_sums = (outcomes.values, outcomes.masses), None
@@ -38,48 +38,48 @@ class Influence:
             self._run_sums = RunSums(masses, model), RunSums(masses * values, model)
         self._totals = np.zeros((3, len(outcomes.rows) + 1))
 
-    def add(self, poll: Poll) -> None:
-        model, voters = self._model, poll.voters
-        ballots = [ballot_for(rule, voters, model.electorate) for rule in self.rules]
+    def add(self, batch: QueryBatch) -> None:
+        model, voters = self._model, batch.voters
+        weightings = [weighting_for(rule, voters, model.training) for rule in self.rules]
         if self._run_sums:  # the voters without the trend
             masses, moments = (sums(voters.starts, voters.counts) for sums in self._run_sums)
             voters = voters._replace(values=moments / np.where(masses, masses, 1), masses=masses)
-        units = np.ones(len(poll.queries))
+        units = np.ones(len(batch.queries))
         if isinstance(correction := model.recipe.correction, Ratio):
-            units = correction.restore(units, correction.trend(poll.values))
+            units = correction.restore(units, correction.trend(batch.values))
         bounds = np.tile([-np.inf, np.inf], (len(units), 1))
         if self.rules[0].summary in robust.ROBUST:
-            bounds = _central_range(voters, ballots[0])
-        settings = self.rules[0].k, model.electorate.n_classes, self.rules[0].ties == "share"
+            bounds = _central_range(voters, weightings[0])
+        settings = self.rules[0].k, model.training.n_classes, self.rules[0].ties == "share"
         with self._adding:
-            _credit(voters, *ballots, *self._votes, units, bounds, *settings, self._totals)
+            _credit(voters, *weightings, *self._votes, units, bounds, *settings, self._totals)
 
     def by_case(self) -> np.ndarray:
         """(n,) for the model's cases, in the response's units or as a sum of probabilities."""
-        electorate, (values, masses) = self._model.electorate, self._votes
+        training, (values, masses) = self._model.training, self._votes
         shares, moments = np.cumsum(self._totals[1:, :-1], axis=1)
-        together = masses * np.abs(shares * (1 if electorate.n_classes else values) - moments)
+        together = masses * np.abs(shares * (1 if training.n_classes else values) - moments)
         influences = np.empty(len(values))
-        influences[electorate.outcomes.rows] = self._totals[0, :-1] + together
+        influences[training.outcomes.rows] = self._totals[0, :-1] + together
         return influences
 
 
-def _central_range(voters: Voters, ballot: Ballot) -> np.ndarray:
+def _central_range(voters: Voters, weighting: Weighting) -> np.ndarray:
     """(m, 2) the quartiles of each query's voters."""
-    sizes = ballot.stops - voters.offsets[:-1]
+    sizes = weighting.stops - voters.offsets[:-1]
     owners = np.repeat(np.arange(len(sizes)), np.diff(voters.offsets))
-    values = np.where(np.arange(len(owners)) < ballot.stops[owners], voters.values, np.inf)
+    values = np.where(np.arange(len(owners)) < weighting.stops[owners], voters.values, np.inf)
     ascending = np.append(values[np.lexsort([values, owners])], 0.0)
     # With few voters these close in on the median, so that a lone extreme value stays outside.
     inset = np.minimum((sizes + 1) // 4, (sizes - 1) // 2)
-    return ascending[np.column_stack([voters.offsets[:-1] + inset, ballot.stops - 1 - inset])]
+    return ascending[np.column_stack([voters.offsets[:-1] + inset, weighting.stops - 1 - inset])]
 
 
 @kernel
 def _credit(
     voters: Voters,
-    now: Ballot,
-    wider: Ballot,
+    now: Weighting,
+    wider: Weighting,
     values: np.ndarray,
     masses: np.ndarray,
     units: np.ndarray,
@@ -91,10 +91,10 @@ def _credit(
 ) -> None:
     """Add to (3, places + 1) totals: changes by place, and for long runs two rows of differences.
 
-    `now` and `wider` are the ballots for k and k + 1. `values` and `masses` are by place. `units`
+    `now` and `wider` weigh for k and k + 1. `values` and `masses` are by place. `units`
     multiply each query's changes, and its outcomes are clipped to its (m, 2) `bounds`.
     """
-    sums, weights, says = np.zeros((4, max(n_classes, 1))), np.zeros(4), np.zeros(4)
+    sums, weights, factors = np.zeros((4, max(n_classes, 1))), np.zeros(4), np.zeros(4)
     for query in range(len(units)):
         start, stop, end = voters.offsets[query], now.stops[query], wider.stops[query]
         if start == stop:
@@ -112,24 +112,24 @@ def _credit(
         for summing in (True, False):
             for voter in range(start, end if summing else stop):
                 is_tied = spare and voters.distances[voter] >= edge
-                says[_AS_IS] = now.says[voter] if voter < stop else 0.0
-                says[_TIES_CLOSE_UP] = says[_AS_IS] * (growth if is_tied else 1.0)
-                says[_NEXT_ENTERS], says[_ALL_EQUAL] = wider.says[voter], 1.0
+                factors[_AS_IS] = now.factors[voter] if voter < stop else 0.0
+                factors[_TIES_CLOSE_UP] = factors[_AS_IS] * (growth if is_tied else 1.0)
+                factors[_NEXT_ENTERS], factors[_ALL_EQUAL] = wider.factors[voter], 1.0
                 label = int(voters.values[voter]) if n_classes else 0
                 value = 1.0 if n_classes else min(max(voters.values[voter], low), high)
                 if summing:
                     for way in range(4):
-                        weights[way] += says[way] * voters.masses[voter]
-                        sums[way, label] += says[way] * voters.masses[voter] * value
+                        weights[way] += factors[way] * voters.masses[voter]
+                        sums[way, label] += factors[way] * voters.masses[voter] * value
                     continue
-                if not says[_AS_IS] * weights[_AS_IS] > 0:
+                if not factors[_AS_IS] * weights[_AS_IS] > 0:
                     continue
                 before = sums[_AS_IS, label] / weights[_AS_IS]
                 usual = _TIES_CLOSE_UP if is_tied else _NEXT_ENTERS
                 first, count = voters.starts[voter], voters.counts[voter]
                 if count > _LONG_RUN:
-                    left = weights[usual] - says[usual] * voters.masses[voter] / count
-                    share = units[query] * says[usual] / left
+                    left = weights[usual] - factors[usual] * voters.masses[voter] / count
+                    share = units[query] * factors[usual] / left
                     drift = sums[usual, label] - before * weights[usual]
                     moment = (
                         share * before + units[query] * drift / left * count / voters.masses[voter]
@@ -143,8 +143,8 @@ def _credit(
                     value = 1.0 if n_classes else min(max(values[place], low), high)
                     # An exact match under 1/d has all the say, and leaves it to the others.
                     for way in (usual, _ALL_EQUAL):
-                        left = weights[way] - says[way] * masses[place]
+                        left = weights[way] - factors[way] * masses[place]
                         if left > 1e-9 * weights[way]:
-                            after = (sums[way, label] - says[way] * masses[place] * value) / left
+                            after = (sums[way, label] - factors[way] * masses[place] * value) / left
                             totals[0, place] += units[query] * abs(after - before)
                             break

@@ -15,7 +15,7 @@ from nearwise.compiling import kernel
 from nearwise.diagnostics.audit.label_noise import LEADS, chances_wrong, lead_steps
 from nearwise.diagnostics.audit.surroundings import (
     CALIBRATION_ROWS,
-    SAYS,
+    RANK_WEIGHTS,
     Surroundings,
     spaced_sample,
     surroundings_of,
@@ -92,7 +92,7 @@ class LabelJudge:
         step = _BLOCK_CELLS // self.count
         for start in range(0, len(around.queries), step):
             queries, rows, ranks = (part[start : start + step] for part in around)
-            opinions = _vote(self.labels[rows], ranks, SAYS, self.count)
+            opinions = _vote(self.labels[rows], ranks, RANK_WEIGHTS, self.count)
             if self.trend:
                 opinions = np.concatenate([opinions, [self.trend.at(cases, queries)]])
             yield cases.outcomes[queries].astype(np.int64), opinions
@@ -177,13 +177,13 @@ def _lone_below(
 
 
 @kernel
-def _vote(labels: np.ndarray, ranks: np.ndarray, says: np.ndarray, classes: int) -> np.ndarray:
+def _vote(labels: np.ndarray, ranks: np.ndarray, factors: np.ndarray, classes: int) -> np.ndarray:
     """(reaches, m, classes) shares from (m, neighbours) labels; all zero with no neighbour.
 
     A class's nearest row has little more say than its second nearest. So one wrong row can neither
     vouch for another nor cast doubt on its neighbours.
     """
-    shares = np.zeros((len(says), len(labels), classes))
+    shares = np.zeros((len(factors), len(labels), classes))
     seen = np.zeros(classes, np.int64)
     for query in range(len(labels)):
         seen[:] = 0
@@ -191,9 +191,9 @@ def _vote(labels: np.ndarray, ranks: np.ndarray, says: np.ndarray, classes: int)
             label = labels[query, place]
             seen[label] += 1
             factor = _ALONE if seen[label] == 1 else 2 - _ALONE if seen[label] == 2 else 1.0
-            for reach in range(len(says)):
-                shares[reach, query, label] += factor * says[reach, ranks[query, place]]
-        for reach in range(len(says)):
+            for reach in range(len(factors)):
+                shares[reach, query, label] += factor * factors[reach, ranks[query, place]]
+        for reach in range(len(factors)):
             total = shares[reach, query].sum() + 1e-300
             for label in range(classes):
                 shares[reach, query, label] /= total

@@ -9,7 +9,7 @@ from nearwise.diagnostics.audit.amounts import AmountJudge
 from nearwise.diagnostics.audit.labels import LabelJudge
 from nearwise.diagnostics.audit.surroundings import Surroundings, map_surroundings
 from nearwise.model.fit import Fit, once_per_fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.rules.rule import Rule
 
 
@@ -40,12 +40,12 @@ def checks_so_far(fit: Fit) -> tuple[LabelJudge | AmountJudge, OutcomeChecks]:
 def case_checks(
     fit: Fit,
     positions: np.ndarray,
-    also: Callable[[Poll], None] | None = None,
+    also: Callable[[QueryBatch], None] | None = None,
     rules: tuple[Rule, ...] = (),
 ) -> OutcomeChecks:
     """As `outcome_checks`, for positions of ``fit.cases``, which include held-out rows.
 
-    `also` is called on all those rows' polls for `rules`, so that one search can serve both.
+    `also` is called on all those rows' batches for `rules`, so that one search can serve both.
     """
     judge, checks = checks_so_far(fit)
     wanted = np.unique(positions if also else positions[np.isnan(checks.scores[positions])])

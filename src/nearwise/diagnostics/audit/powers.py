@@ -6,7 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.diagnostics.audit.centres import locate
-from nearwise.diagnostics.audit.surroundings import SAYS
+from nearwise.diagnostics.audit.surroundings import RANK_WEIGHTS
 from nearwise.diagnostics.audit.trend import FEWEST_FOR_TREND, CrossTrend
 from nearwise.model.cases import Cases
 
@@ -46,7 +46,9 @@ def choose_scale(sample: Cases, neighbors: np.ndarray, ranks: np.ndarray) -> Sca
     scales = [Scale(power, unit) for power in _POWERS]
     if len(amounts) < FEWEST_FOR_TREND:
         return scales[0]
-    expected = [locate(scale.forward(neighbors), ranks, SAYS[1:2])[0][0] for scale in scales]
+    expected = [
+        locate(scale.forward(neighbors), ranks, RANK_WEIGHTS[1:2])[0][0] for scale in scales
+    ]
     for scale in scales:
         trend = CrossTrend(replace(sample, outcomes=scale.forward(amounts)), folds=1)
         expected.append(trend.at(sample, np.arange(len(sample))))

@@ -7,7 +7,7 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.model.cases import Cases
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Detail, Voters, draw_ties
 from nearwise.space.hashing import hash_rows
@@ -17,7 +17,7 @@ NEIGHBORS = 48  # whatever k the model uses: at k = 1, two wrong rows would vouc
 # nearest two still hold less than half of it.
 REACHES = np.array([3.0, 8.0, 32.0])
 # (reaches, doubled ranks), so that tied rows can share a rank. The last is for an empty place.
-SAYS = (
+RANK_WEIGHTS = (
     np.exp(-np.arange(2 * NEIGHBORS) / 2 / REACHES[:, None]) * np.r_[[1] * (2 * NEIGHBORS - 1), 0]
 )
 EMPTY = 2 * NEIGHBORS - 1
@@ -29,32 +29,32 @@ class Surroundings(NamedTuple):
 
     queries: np.ndarray  # (m,) which of the caller's cases these are
     rows: np.ndarray  # (m, NEIGHBORS) positions in the model's cases
-    ranks: np.ndarray  # (m, NEIGHBORS) columns of SAYS
+    ranks: np.ndarray  # (m, NEIGHBORS) columns of RANK_WEIGHTS
 
 
 def map_surroundings(
     function: Callable[[Surroundings], None],
     model: Model,
     cases: Cases,
-    also: Callable[[Poll], None] | None = None,
+    also: Callable[[QueryBatch], None] | None = None,
     rules: tuple[Rule, ...] = (),
 ) -> None:
-    """Call `function` on chunks of the cases, and `also` on the same search polled for `rules`.
+    """Call `function` on chunks of the cases, and `also` on the same search, made for `rules`.
 
     A row's copies and its group are left out, as in validation. Later rows are not: they cannot
     predict it, but they can show that it is wrong.
     """
-    outcomes = model.electorate.outcomes
+    outcomes = model.training.outcomes
 
-    def visit(poll: Poll) -> None:
+    def visit(batch: QueryBatch) -> None:
         # Where more rows tie than there are places, a draw keeps the file's order from choosing.
-        drawn = draw_ties(poll.voters, outcomes, NEIGHBORS, hash_rows(poll.values))
-        function(Surroundings(poll.queries, *_tabulate(drawn, outcomes.rows)))
+        drawn = draw_ties(batch.voters, outcomes, NEIGHBORS, hash_rows(batch.values))
+        function(Surroundings(batch.queries, *_tabulate(drawn, outcomes.rows)))
         if also:
-            also(poll)
+            also(batch)
 
     barred = cases.apart_from(model.cases)
-    model.map_polls(visit, cases.table.values, [Rule(NEIGHBORS), *rules], barred, Detail.RUNS)
+    model.map_batches(visit, cases.table.values, [Rule(NEIGHBORS), *rules], barred, Detail.RUNS)
 
 
 def surroundings_of(model: Model, cases: Cases) -> Surroundings:

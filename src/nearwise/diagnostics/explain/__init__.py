@@ -7,7 +7,7 @@
 - The checks are readouts, so that predicting can take them from its own search: `far` asks whether
   the neighbours are comparable, `suspects` whether their outcomes are, and `influence` whether one
   has too much say. `evidence` says how much they amount to.
-- Underneath, `votes` itemises a ballot, `cutting` takes rows out of one, `trend` restates outcomes
+- Underneath, `votes` itemises the vote, `cutting` takes rows out of it, `trend` restates outcomes
   as an automatic model does, and `routes` takes each query to its fit.
 
 Nothing is imported here, so that `far`, which every prediction from a file uses, loads alone.

@@ -11,7 +11,7 @@ from nearwise.diagnostics.explain.votes import vote_of
 from nearwise.model.cases import Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Readout, Results, read_model
 from nearwise.rules.voters import Detail
 
@@ -23,10 +23,10 @@ def flags_readout(fit: Fit) -> Readout:
     """Gives the three FLAGS. The first call for a fit judges every training outcome."""
     suspects, influence, far = all_suspects(fit), influence_of(fit), far_readout(fit)
 
-    def read(poll: Poll, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
-        vote = vote_of(fit.model, poll)
-        found = suspects.read(vote) | far.read(poll, estimates, exposures)
-        found["dominated"] = influence.dominated(poll, vote, estimates)
+    def read(batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
+        vote = vote_of(fit.model, batch)
+        found = suspects.read(vote) | far.read(batch, estimates, exposures)
+        found["dominated"] = influence.dominated(batch, vote, estimates)
         return {flag: found[flag] for flag in FLAGS}
 
     return Readout(read, [influence.wider], Detail.RUNS)
@@ -68,10 +68,10 @@ def _read_checks(route: Route) -> Columns:
     fit = route.fit
     suspects, influence, evidence = suspects_near(route), influence_of(fit), evidence_of(fit)
 
-    def read(poll: Poll, estimates: np.ndarray, _: object) -> Results:
-        vote = vote_of(fit.model, poll)
-        found = suspects.read(vote) | influence.read(poll, vote, estimates)
-        return found | evidence.read(poll, vote)
+    def read(batch: QueryBatch, estimates: np.ndarray, _: object) -> Results:
+        vote = vote_of(fit.model, batch)
+        found = suspects.read(vote) | influence.read(batch, vote, estimates)
+        return found | evidence.read(batch, vote)
 
     far = far_readout(fit, leaving_out=route.exclusion is not None)
     readouts = [Readout(read, [influence.wider], Detail.RUNS), far]

@@ -1,4 +1,4 @@
-"""Polls with some queries, or one row of each neighbourhood, taken out."""
+"""Batches with some queries, or one row of each neighbourhood, taken out."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.diagnostics.explain.votes import spread_out
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.rules.outcomes import Outcomes, run_totals
 from nearwise.rules.voters import Voters
 
 
-def part_of(poll: Poll, chosen: np.ndarray) -> Poll:
-    """The poll of some of its queries."""
-    voters = poll.voters
+def part_of(batch: QueryBatch, chosen: np.ndarray) -> QueryBatch:
+    """The batch of some of its queries."""
+    voters = batch.voters
     sizes = np.diff(voters.offsets)[chosen]
     queries, ranks = spread_out(sizes)
     kept = voters.offsets[chosen][queries] + ranks
@@ -21,7 +21,7 @@ def part_of(poll: Poll, chosen: np.ndarray) -> Poll:
     for name in ("distances", "counts", "masses", "values", "starts"):
         arrays[name] = getattr(voters, name)[kept]
     voters = voters._replace(offsets=np.append(0, np.cumsum(sizes)), **arrays)
-    return Poll(voters, poll.values[chosen], poll.matrix[chosen])
+    return QueryBatch(voters, batch.values[chosen], batch.matrix[chosen])
 
 
 def without_rows(

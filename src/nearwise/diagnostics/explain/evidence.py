@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from nearwise.diagnostics.explain.trend import detrended_poll
+from nearwise.diagnostics.explain.trend import detrended_batch
 from nearwise.diagnostics.explain.votes import RunSums, Vote
 from nearwise.model.fit import Fit, once_per_fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Results
 from nearwise.rules import robust, summaries
 from nearwise.rules.rule import credibility_of
@@ -16,7 +16,7 @@ class Evidence:
 
     def __init__(self, fit: Fit) -> None:
         self._fit, model = fit, fit.model
-        outcomes, cases = model.electorate.outcomes, model.cases
+        outcomes, cases = model.training.outcomes, model.cases
         self._centre = np.average(outcomes.values, weights=outcomes.masses)
         centred = outcomes.values - self._centre
         self._moments = [RunSums(outcomes.masses**2 * centred**p, model) for p in range(3)]
@@ -25,16 +25,16 @@ class Evidence:
         if cases.exposures is not None:
             self._unit_exposure = np.average(cases.exposures, weights=cases.weights)
 
-    def read(self, poll: Poll, vote: Vote) -> Results:
+    def read(self, batch: QueryBatch, vote: Vote) -> Results:
         """The summary, "neighborhood", is per unit of exposure, or (m, classes) shares."""
-        squares = [vote.says**2 * sums(vote.starts, vote.counts) for sums in self._moments]
+        squares = [vote.factors**2 * sums(vote.starts, vote.counts) for sums in self._moments]
         concentration = vote.total(squares[0])
         results = {
-            "neighborhood": self._summary(poll, vote),
+            "neighborhood": self._summary(batch, vote),
             "neighbors": vote.total(vote.counts).astype(np.int64),
             "effective_neighbors": 1 / np.where(concentration > 0, concentration, np.inf),
         }
-        if self._fit.model.electorate.n_classes:
+        if self._fit.model.training.n_classes:
             return results
         means = vote.total(vote.weights * vote.values)
         shifts = (means - self._centre)[vote.queries]
@@ -43,12 +43,12 @@ class Evidence:
         errors = np.sqrt(scatter.clip(0) / np.where(several, 1 - concentration, np.nan))
         if self._unit_exposure is None:
             return results | {"standard_error": errors}
-        support = summaries.support(poll.voters, vote.ballot)
+        support = summaries.support(batch.voters, vote.weighting)
         exposures = support * self._unit_exposure
         with np.errstate(divide="ignore", invalid="ignore"):  # no row may be used
             # Neighbours without a claim agree exactly, and yet their rate is not certain.
             errors = np.where((means != 0) & several, errors, np.sqrt(self._variance / support))
-            counted = summaries.support(detrended_poll(self._fit, poll).voters, vote.ballot)
+            counted = summaries.support(detrended_batch(self._fit, batch).voters, vote.weighting)
             credibility = np.nan_to_num(credibility_of(counted, self._fit.recipe.rule))
         return results | {
             "claims": means * exposures,
@@ -58,15 +58,15 @@ class Evidence:
             "credibility": credibility,
         }
 
-    def _summary(self, poll: Poll, vote: Vote) -> np.ndarray:
-        electorate, name = self._fit.model.electorate, self._fit.model.recipe.rule.summary
-        voters, prior = poll.voters, electorate.prior
-        if electorate.n_classes:
-            return summaries.vote(voters, vote.ballot, prior)
+    def _summary(self, batch: QueryBatch, vote: Vote) -> np.ndarray:
+        training, name = self._fit.model.training, self._fit.model.recipe.rule.summary
+        voters, prior = batch.voters, training.prior
+        if training.n_classes:
+            return summaries.vote(voters, vote.weighting, prior)
         if name in robust.ROBUST:
             kind = robust.ROBUST.index(name)
-            return robust.summarise(voters, vote.ballot, electorate.outcomes, kind, prior[0])
-        return summaries.mean(voters, vote.ballot, prior[0])
+            return robust.summarise(voters, vote.weighting, training.outcomes, kind, prior[0])
+        return summaries.mean(voters, vote.weighting, prior[0])
 
 
 evidence_of = once_per_fit(Evidence)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise.model.fit import Fit, once_per_fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Readout, Results
 from nearwise.rules.rule import Rule
 from nearwise.rules.voters import Voters
@@ -43,9 +43,9 @@ def far_readout(fit: Fit, leaving_out: bool = False) -> Readout:
     """
     extent, limit = extent_of(fit, leaving_out), _distance_limit(fit)
 
-    def read(poll: Poll, *_: object) -> Results:
-        voters = poll.voters
-        distances, outside = _distance_at(voters, rank_of(fit)), extent.outside(poll.values)
+    def read(batch: QueryBatch, *_: object) -> Results:
+        voters = batch.voters
+        distances, outside = _distance_at(voters, rank_of(fit)), extent.outside(batch.values)
         any_outside = outside.any(axis=1)
         distant = ~(distances <= limit * (1 + voters.relative) + voters.slack)
         return {
@@ -111,11 +111,11 @@ def _distance_limit(fit: Fit) -> float:
     barred = None if sample.separation == "rows" else sample.barred_from(model.cases)
     rank = rank_of(fit) + (barred is None)
 
-    def measure(poll: Poll) -> np.ndarray:
-        return np.array([_distance_at(poll.voters, rank), poll.voters.beyond])
+    def measure(batch: QueryBatch) -> np.ndarray:
+        return np.array([_distance_at(batch.voters, rank), batch.voters.beyond])
 
     looking_beyond = [Rule(rank, "triangular")]
-    parts = model.map_polls(measure, sample.table.values, looking_beyond, barred)
+    parts = model.map_batches(measure, sample.table.values, looking_beyond, barred)
     distances, beyond = np.hstack(parts)
     # Among replicates the distance is 0, and the step to the next setting says what is usual.
     distances = np.where(distances == 0, beyond, distances)

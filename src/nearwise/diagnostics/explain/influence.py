@@ -1,6 +1,6 @@
 """Would removing one neighbour move the prediction far?
 
-The prediction without a row is exact: the row is cut from a poll for k + 1, the next nearest takes
+The prediction without a row is exact: the row is cut from a batch for k + 1, the next nearest takes
 its place, and the model estimates again. Only a shortlist of rows is tried in this way: those
 that would move a mean or a median most. A local fit also heeds where a row lies, so it gets a
 longer one.
@@ -12,10 +12,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.diagnostics.explain.cutting import part_of, without_rows
-from nearwise.diagnostics.explain.trend import detrended, detrended_poll, trend_correction
+from nearwise.diagnostics.explain.trend import detrended, detrended_batch, trend_correction
 from nearwise.diagnostics.explain.votes import Vote, first_largest, spread_out, vote_of
 from nearwise.model.fit import Fit, once_per_fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Results
 from nearwise.rules.outcomes import Outcomes
 from nearwise.space.scaling import robust_spread
@@ -29,14 +29,14 @@ _SHORT_RUN = 8  # of identical rows. A longer one is represented by those that s
 @once_per_fit
 def usual_spread(fit: Fit) -> float:
     """The quartile spread of the outcomes, or their standard deviation if that is smaller."""
-    outcomes = fit.model.electorate.outcomes
+    outcomes = fit.model.training.outcomes
     values, masses = outcomes.values, outcomes.masses
     variance = np.average((values - np.average(values, weights=masses)) ** 2, weights=masses)
     return min(robust_spread(values), float(np.sqrt(variance))) or np.inf
 
 
 class Influence:
-    """Finds each query's most influential neighbour, in a poll that serves `wider`."""
+    """Finds each query's most influential neighbour, in a batch that serves `wider`."""
 
     def __init__(self, fit: Fit) -> None:
         self._fit, self._model, self._response = fit, fit.model, fit.cases.response
@@ -44,39 +44,39 @@ class Influence:
         self.wider = replace(fit.recipe.rule, k=fit.recipe.rule.k + 1)
         self._far = FAR_SWING if self._classes else FAR_MOVE * usual_spread(fit)
         self._nearest_tried = _NEAREST_TRIED * (self.wider.summary == "linear")
-        self._standouts = _standouts(self._model.electorate.outcomes)
+        self._standouts = _standouts(self._model.training.outcomes)
 
-    def read(self, poll: Poll, vote: Vote, estimates: np.ndarray) -> Results:
+    def read(self, batch: QueryBatch, vote: Vote, estimates: np.ndarray) -> Results:
         """The flag, the row (-1 if none), its share of the weight and the estimate without it."""
-        return self._try(poll, vote, estimates, self._nearest_tried)
+        return self._try(batch, vote, estimates, self._nearest_tried)
 
-    def dominated(self, poll: Poll, vote: Vote, estimates: np.ndarray) -> np.ndarray:
+    def dominated(self, batch: QueryBatch, vote: Vote, estimates: np.ndarray) -> np.ndarray:
         """(m,) the flag alone. The longer shortlist is kept for queries that come near it."""
-        found = self._try(poll, vote, estimates, 0)
+        found = self._try(batch, vote, estimates, 0)
         close = np.flatnonzero((found["move"] > self._far / 4) & ~found["dominated"])
         if self._nearest_tried and len(close):
-            part = part_of(poll, close)
+            part = part_of(batch, close)
             again = self.read(part, vote_of(self._model, part), estimates[close])
             found["dominated"][close] = again["dominated"]
         return found["dominated"]
 
-    def _try(self, poll: Poll, vote: Vote, estimates: np.ndarray, nearest: int) -> Results:
-        model, outcomes = self._model, self._model.electorate.outcomes
+    def _try(self, batch: QueryBatch, vote: Vote, estimates: np.ndarray, nearest: int) -> Results:
+        model, outcomes = self._model, self._model.training.outcomes
         seats, places = self._seats(vote)
         rows = np.append(model.cases.rows[outcomes.rows[places]], -1)
-        weights = np.append(vote.says[seats] * outcomes.masses[places], np.nan)
+        weights = np.append(vote.factors[seats] * outcomes.masses[places], np.nan)
         voters, cut = np.append(vote.voters[seats], -1), np.append(places, -1)
 
         best, without = np.full(len(estimates), len(seats)), estimates.copy()
         largest = np.full(len(estimates), -1.0)
         queries = vote.queries[seats]
-        by_pull = self._shortlist_scores(poll, vote, seats, places, estimates)
+        by_pull = self._shortlist_scores(batch, vote, seats, places, estimates)
         ranks = spread_out(np.bincount(queries))[1]
         by_rank = (ranks == rank for rank in range(min(nearest, self.wider.k)))
         for scores in chain(by_pull, by_rank):
             tried = first_largest(scores, queries, len(estimates))
-            rest = without_rows(poll.voters, outcomes, voters[tried], cut[tried], self._classes)
-            again = next(model.estimates([model.recipe.rule], poll._replace(voters=rest)))
+            rest = without_rows(batch.voters, outcomes, voters[tried], cut[tried], self._classes)
+            again = next(model.estimates([model.recipe.rule], batch._replace(voters=rest)))
             moves = self._moves(estimates, again)
             better = moves > largest + 1e-9 * np.abs(largest)
             best[better], without[better] = tried[better], again[better]
@@ -107,20 +107,25 @@ class Influence:
         return seats, places
 
     def _shortlist_scores(
-        self, poll: Poll, vote: Vote, seats: np.ndarray, places: np.ndarray, estimates: np.ndarray
+        self,
+        batch: QueryBatch,
+        vote: Vote,
+        seats: np.ndarray,
+        places: np.ndarray,
+        estimates: np.ndarray,
     ) -> list[np.ndarray]:
         """Scores of the seats. The highest under each makes the shortlist."""
-        outcomes = self._model.electorate.outcomes
+        outcomes = self._model.training.outcomes
         values, masses = detrended(
             self._fit, places, outcomes.values[places], outcomes.masses[places]
         )
-        queries, weights = vote.queries[seats], vote.says[seats] * masses
+        queries, weights = vote.queries[seats], vote.factors[seats] * masses
         if self._classes:
             agrees = values == self._response.decide(estimates)[queries]
             return [weights * agrees, weights * ~agrees]
         # Without a row, the k + 1 nearest are the k nearest, so this is the weighted mean then.
-        wide = vote_of(self._model, detrended_poll(self._fit, poll), self.wider)
-        shares = wide.says[np.searchsorted(wide.voters, vote.voters[seats])] * masses
+        wide = vote_of(self._model, detrended_batch(self._fit, batch), self.wider)
+        shares = wide.factors[np.searchsorted(wide.voters, vote.voters[seats])] * masses
         means = wide.total(wide.weights * wide.values)[queries]
         pulls = shares * (values - means) / np.maximum(1 - shares, 1e-12)
         above = values >= (means if trend_correction(self._fit) else estimates[queries])

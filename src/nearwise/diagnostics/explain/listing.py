@@ -1,4 +1,4 @@
-"""A poll's rows as lines whose weights add up to 1: some one by one, and the rest pooled."""
+"""A batch's rows as lines whose weights add up to 1: some one by one, and the rest pooled."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from nearwise.diagnostics.explain.routes import Columns
 from nearwise.diagnostics.explain.trend import detrended, trend_correction
 from nearwise.diagnostics.explain.votes import Vote, spread_out, vote_of
 from nearwise.model.fit import Fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 
 _BLOCK_CELLS = 1 << 20  # of the space, encoded at a time
 
@@ -26,32 +26,32 @@ class _Pools(NamedTuple):
     values: np.ndarray
 
 
-def list_poll(fit: Fit, poll: Poll, limit: int) -> Columns:
+def list_batch(fit: Fit, batch: QueryBatch, limit: int) -> Columns:
     """Up to `limit` rows a query, by distance and then row, followed by the pooled lines."""
-    outcomes = fit.model.electorate.outcomes
-    vote = vote_of(fit.model, poll)
-    distances = poll.voters.distances[vote.voters]
-    seats, places = _choose_rows(poll, vote, limit)
+    outcomes = fit.model.training.outcomes
+    vote = vote_of(fit.model, batch)
+    distances = batch.voters.distances[vote.voters]
+    seats, places = _choose_rows(batch, vote, limit)
     order = np.lexsort((outcomes.rows[places], distances[seats], vote.queries[seats]))
     seats, places = seats[order], places[order]
-    weights, values = vote.says[seats] * outcomes.masses[places], outcomes.values[places]
-    rest = _pool_the_rest(vote, seats, weights, values, fit.model.electorate.n_classes)
+    weights, values = vote.factors[seats] * outcomes.masses[places], outcomes.values[places]
+    rest = _pool_the_rest(vote, seats, weights, values, fit.model.training.n_classes)
 
     # A line's distance and parts are the means over its rows.
     voters = np.append(seats, rest.voters)
     lines = np.append(np.arange(len(seats)), rest.pools + len(seats))
     reaches = distances[voters] * np.append(np.ones(len(seats)), rest.shares)
     cases = outcomes.rows[np.append(places, vote.starts[rest.voters])]
-    parts = np.zeros((len(seats) + len(rest.counts), poll.values.shape[1]))
-    step = max(1, _BLOCK_CELLS // max(poll.matrix.shape[1], poll.values.shape[1]))
+    parts = np.zeros((len(seats) + len(rest.counts), batch.values.shape[1]))
+    step = max(1, _BLOCK_CELLS // max(batch.matrix.shape[1], batch.values.shape[1]))
     for start in range(0, len(voters), step):
         block = slice(start, start + step)
-        asked = poll.values[vote.queries[voters[block]]]
+        asked = batch.values[vote.queries[voters[block]]]
         shares = distance_shares(fit, asked, fit.model.cases.table.values[cases[block]])
         np.add.at(parts, lines[block], shares * reaches[block, None])
 
     columns = {
-        "query": poll.queries[np.append(vote.queries[seats], rest.queries)],
+        "query": batch.queries[np.append(vote.queries[seats], rest.queries)],
         "case": np.append(outcomes.rows[places], np.full(len(rest.counts), -1)),
         "count": np.append(np.ones(len(seats)), rest.counts).astype(np.int64),
         "distance": np.bincount(lines, reaches).astype(np.float64),
@@ -60,7 +60,7 @@ def list_poll(fit: Fit, poll: Poll, limit: int) -> Columns:
         "parts": parts,
     }
     if (correction := trend_correction(fit)) is not None:
-        trends = correction.trend(poll.values)[vote.queries[seats]]
+        trends = correction.trend(batch.values)[vote.queries[seats]]
         adjusted = correction.restore(detrended(fit, places, values, weights)[0], trends)
         columns["adjusted"] = np.append(adjusted, np.full(len(rest.counts), np.nan))
     return columns
@@ -89,13 +89,13 @@ def _pool_the_rest(
     return _Pools(voters, pools, counts[voters] / rows[pools], queries, rows, weight, means)
 
 
-def _choose_rows(poll: Poll, vote: Vote, limit: int) -> tuple[np.ndarray, np.ndarray]:
+def _choose_rows(batch: QueryBatch, vote: Vote, limit: int) -> tuple[np.ndarray, np.ndarray]:
     """Up to `limit` rows a query, as positions in the vote and places in `Outcomes`.
 
     Rows tied at the last place lie in order of outcome, so those listed are spread evenly.
     """
-    voters = poll.voters
-    lengths = np.bincount(vote.queries, minlength=len(poll.queries))
+    voters = batch.voters
+    lengths = np.bincount(vote.queries, minlength=len(batch.queries))
     distances = voters.distances[vote.voters]
     last = distances[np.cumsum(lengths)[vote.queries] - 1]
     is_nearer = distances < last * (1 - voters.relative) - voters.slack[vote.queries]

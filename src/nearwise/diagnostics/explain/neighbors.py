@@ -4,7 +4,7 @@ from threading import Lock
 
 import numpy as np
 
-from nearwise.diagnostics.explain.listing import list_poll
+from nearwise.diagnostics.explain.listing import list_batch
 from nearwise.diagnostics.explain.routes import Columns, Route, in_order, routes, row_names
 from nearwise.diagnostics.explain.suspects import suspect_flags
 from nearwise.diagnostics.explain.votes import spread_out
@@ -86,8 +86,8 @@ def _list_route(route: Route, most: int | None, suspects: bool, budget: _Budget)
     # With no queries, a training row still shows what the columns are.
     values = route.queries.values if len(route.positions) else model.cases.table.values[:1]
     found = in_order(
-        model.map_polls(
-            lambda poll: budget.spend(list_poll(fit, poll, limit)),
+        model.map_batches(
+            lambda batch: budget.spend(list_batch(fit, batch, limit)),
             values,
             [rule],
             route.exclusion,

@@ -121,7 +121,7 @@ def _evidence(case: Case) -> Iterator[str]:
         f"{capped} on {amount(checks['exposure'])} of {size}: {'an' if is_offset else 'a'} {rate} "
         f"of {amount(checks['rate'])}, with a standard error of {amount(checks['standard_error'])}."
         f" Their credibility is {percent(checks['credibility'])}, and the overall {rate} is "
-        f"{amount(fit.model.electorate.prior[0])}."
+        f"{amount(fit.model.training.prior[0])}."
     )
     if exposure:
         yield (

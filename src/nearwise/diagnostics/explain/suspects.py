@@ -7,7 +7,7 @@ from nearwise.diagnostics.explain.influence import FAR_MOVE, usual_spread
 from nearwise.diagnostics.explain.routes import Route
 from nearwise.diagnostics.explain.votes import RunSums, Vote, vote_of
 from nearwise.model.fit import Fit, once_per_fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Results
 from nearwise.rules.robust import ROBUST
 from nearwise.rules.voters import Detail
@@ -20,7 +20,7 @@ class Suspects:
 
     def __init__(self, fit: Fit, flags: np.ndarray) -> None:
         model = fit.model
-        outcomes, self._classes = model.electorate.outcomes, bool(model.electorate.n_classes)
+        outcomes, self._classes = model.training.outcomes, bool(model.training.n_classes)
         masses = outcomes.masses * flags[outcomes.rows]
         self._masses = RunSums(masses, model)
         self._moments = RunSums(masses * outcomes.values, model)
@@ -29,8 +29,8 @@ class Suspects:
 
     def read(self, vote: Vote) -> Results:
         """A small weight is real too, if the outcome is so extreme that it pulls a mean far."""
-        weights = vote.total(vote.says * self._masses(vote.starts, vote.counts))
-        moments = vote.total(vote.says * self._moments(vote.starts, vote.counts))
+        weights = vote.total(vote.factors * self._masses(vote.starts, vote.counts))
+        moments = vote.total(vote.factors * self._moments(vote.starts, vote.counts))
         with np.errstate(invalid="ignore", divide="ignore"):  # where they hold all the weight
             pulls = (moments - weights * vote.total(vote.weights * vote.values)) / (1 - weights)
         real = (weights >= REAL_WEIGHT * (1 - 1e-9)) | (np.abs(pulls) > self._far_pull)
@@ -49,13 +49,13 @@ def suspects_near(route: Route) -> Suspects:
     if not 0 < len(route.positions) * rule.k < count:
         return all_suspects(fit)
 
-    def runs(poll: Poll) -> np.ndarray:
-        vote = vote_of(model, poll)
+    def runs(batch: QueryBatch) -> np.ndarray:
+        vote = vote_of(model, batch)
         return np.unique([vote.starts, vote.starts + vote.counts], axis=1)
 
-    found = model.map_polls(runs, route.queries.values, [rule], route.exclusion, Detail.RUNS)
+    found = model.map_batches(runs, route.queries.values, [rule], route.exclusion, Detail.RUNS)
     opened, closed = (np.bincount(ends, minlength=count + 1) for ends in np.hstack(found))
-    near = np.sort(model.electorate.outcomes.rows[np.cumsum(opened - closed)[:-1] > 0])
+    near = np.sort(model.training.outcomes.rows[np.cumsum(opened - closed)[:-1] > 0])
     flags = np.zeros(count, bool)
     flags[near] = suspect_flags(fit, near)
     return Suspects(fit, flags)

@@ -4,7 +4,7 @@ import numpy as np
 
 from nearwise.model.corrections import Ratio, Shift
 from nearwise.model.fit import Fit
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 
 
 def trend_correction(fit: Fit) -> Shift | Ratio | None:
@@ -24,7 +24,7 @@ def detrended(
     return correction.remove(values, masses, fit.model.trend_by_place[places])
 
 
-def detrended_poll(fit: Fit, poll: Poll) -> Poll:
-    voters = poll.voters
+def detrended_batch(fit: Fit, batch: QueryBatch) -> QueryBatch:
+    voters = batch.voters
     values, masses = detrended(fit, voters.starts, voters.values, voters.masses)
-    return poll._replace(voters=voters._replace(values=values, masses=masses))
+    return batch._replace(voters=voters._replace(values=values, masses=masses))

@@ -1,42 +1,42 @@
-"""A ballot itemised, in arrays that grow with the voters and not with the rows that they hold."""
+"""A vote itemised, in arrays that grow with the voters and not with the rows that they hold."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.model.model import Model, Poll
-from nearwise.rules.rule import Rule, ballot_for
-from nearwise.rules.weights import Ballot
+from nearwise.model.model import Model, QueryBatch
+from nearwise.rules.rule import Rule, weighting_for
+from nearwise.rules.weights import Weighting
 
 
 class Vote(NamedTuple):
-    """The voters on the ballots of m queries, by query and then distance. None may be POOLED."""
+    """The weighted voters of m queries, by query and then distance. None may be POOLED."""
 
-    ballot: Ballot
-    queries: np.ndarray  # positions in the poll
+    weighting: Weighting
+    queries: np.ndarray  # positions in the batch
     voters: np.ndarray  # positions in its Voters
     starts: np.ndarray  # as in Voters
     counts: np.ndarray
     values: np.ndarray
-    says: np.ndarray  # times a row's mass, this is its share of the query's weight
+    factors: np.ndarray  # times a row's mass, this is its share of the query's weight
     weights: np.ndarray  # the voter's share
 
     def total(self, amounts: np.ndarray) -> np.ndarray:
         """(m,) sums of an amount per voter."""
-        return np.bincount(self.queries, amounts, len(self.ballot.stops)).astype(np.float64)
+        return np.bincount(self.queries, amounts, len(self.weighting.stops)).astype(np.float64)
 
 
-def vote_of(model: Model, poll: Poll, rule: Rule | None = None) -> Vote:
+def vote_of(model: Model, batch: QueryBatch, rule: Rule | None = None) -> Vote:
     """The vote under a rule, by default the model's own."""
-    voters = poll.voters
-    ballot = ballot_for(rule or model.recipe.rule, voters, model.electorate)
-    queries, ranks = spread_out(ballot.stops - voters.offsets[:-1])
+    voters = batch.voters
+    weighting = weighting_for(rule or model.recipe.rule, voters, model.training)
+    queries, ranks = spread_out(weighting.stops - voters.offsets[:-1])
     chosen = voters.offsets[queries] + ranks
-    says, masses = ballot.says[chosen], voters.masses[chosen]
-    totals = np.bincount(queries, says * masses)
-    says = says / np.where(totals > 0, totals, 1)[queries]
+    factors, masses = weighting.factors[chosen], voters.masses[chosen]
+    totals = np.bincount(queries, factors * masses)
+    factors = factors / np.where(totals > 0, totals, 1)[queries]
     starts, counts, values = voters.starts[chosen], voters.counts[chosen], voters.values[chosen]
-    return Vote(ballot, queries, chosen, starts, counts, values, says, says * masses)
+    return Vote(weighting, queries, chosen, starts, counts, values, factors, factors * masses)
 
 
 def spread_out(sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +64,7 @@ class RunSums:
 
     def __init__(self, amounts: np.ndarray, model: Model) -> None:
         self._amounts = amounts.astype(np.float64)
-        has_runs = len(model.electorate.outcomes.first) <= len(amounts)
+        has_runs = len(model.training.outcomes.first) <= len(amounts)
         # The extra digits survive subtracting two large sums.
         self._running = np.cumsum(np.append(0, amounts if has_runs else []), dtype=np.longdouble)
 

@@ -7,7 +7,7 @@ from nearwise.diagnostics.explain.routes import Columns, Route, in_order, routes
 from nearwise.model.cases import Response
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet, Queries
-from nearwise.model.model import Poll
+from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Readout, Results, read_model
 from nearwise.rules.rule import Rule, estimates
 
@@ -41,13 +41,13 @@ def _try_rules(route: Route) -> Columns:
     named = _other_rules(route.fit)
     rules = list(named.values())
 
-    def estimate(name: str, poll: Poll) -> np.ndarray:
+    def estimate(name: str, batch: QueryBatch) -> np.ndarray:
         if name in _PLAIN:
-            return next(estimates([named[name]], poll.voters, model.electorate, poll.matrix))
-        return next(model.estimates([named[name]], poll))
+            return next(estimates([named[name]], batch.voters, model.training, batch.matrix))
+        return next(model.estimates([named[name]], batch))
 
-    def read(poll: Poll, own: np.ndarray, exposures: np.ndarray | None) -> Results:
-        tried = [estimate(name, poll) for name in named]
+    def read(batch: QueryBatch, own: np.ndarray, exposures: np.ndarray | None) -> Results:
+        tried = [estimate(name, batch) for name in named]
         predictions = np.column_stack([response.decide(each) for each in tried])
         if not response.classes:
             return {"prediction": predictions * (1 if exposures is None else exposures[:, None])}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
 from nearwise.model.fit import Fit
-from nearwise.model.model import Model, Poll
+from nearwise.model.model import Model, QueryBatch
 from nearwise.report.numbers.thinning import sample
 from nearwise.scoring import scores
 
@@ -77,12 +77,12 @@ def _replay(model: Model, cases: Cases, ks: list[int]) -> Replay:
     rules = [replace(model.recipe.rule, k=k) for k in ks]
     predictions, has_voters = np.empty((len(ks), len(cases))), np.empty(len(cases), bool)
 
-    def store(poll: Poll) -> None:
-        has_voters[poll.queries] = np.diff(poll.voters.offsets) > 0
-        for row, estimates in zip(predictions, model.estimates(rules, poll), strict=True):
-            row[poll.queries] = cases.response.decide(estimates)
+    def store(batch: QueryBatch) -> None:
+        has_voters[batch.queries] = np.diff(batch.voters.offsets) > 0
+        for row, estimates in zip(predictions, model.estimates(rules, batch), strict=True):
+            row[batch.queries] = cases.response.decide(estimates)
 
-    model.map_polls(store, cases.table.values, rules, cases.barred_from(model.cases))
+    model.map_batches(store, cases.table.values, rules, cases.barred_from(model.cases))
     if cases.exposures is not None:
         predictions *= cases.exposures
     return Replay(cases.outcomes[has_voters], cases.weights[has_voters], predictions[:, has_voters])

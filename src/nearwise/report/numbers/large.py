@@ -11,7 +11,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.splits import TEST, TRAINING, UNUSED, VALIDATION, Splits
 from nearwise.report.numbers.thinning import sample
 from nearwise.scoring.evaluation import Predicted
-from nearwise.scoring.trials import lessons
+from nearwise.scoring.trials import held_out_recipes
 from nearwise.selection.learning import twin_of
 
 LARGE = 250_000
@@ -30,13 +30,14 @@ def with_fewer_held_out(fits: FitSet) -> FitSet:
 
 
 def _fewer(fit: Fit, table_rows: int) -> Fit:
-    each = math.ceil(HELD * len(fit.cases) / table_rows / max(1, len(lessons(fit))))
+    each = math.ceil(HELD * len(fit.cases) / table_rows / max(1, len(held_out_recipes(fit))))
     fewer = replace(fit)
     fewer.model = fit.model
     if row_findings in fit.memo:
         fewer.memo[row_findings] = fit.memo[row_findings]
-    fewer.memo[lessons] = [
-        lesson._replace(held=lesson.held[sample(len(lesson.held), each)]) for lesson in lessons(fit)
+    fewer.memo[held_out_recipes] = [
+        learned._replace(held=learned.held[sample(len(learned.held), each)])
+        for learned in held_out_recipes(fit)
     ]
     return fewer
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from nearwise.model.settings import Settings
 from nearwise.rules.rule import Rule
-from nearwise.selection.automatic.judging import CLEARLY, Choice, Judge, Trial, Verdict
+from nearwise.selection.automatic.judging import CLEARLY, Choice, ChoiceScorer, Trial, Verdict
 from nearwise.selection.automatic.sample import Sample
 
 _KS = (1, 2, 3, 5, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512, 1024, 2048, 4096)
@@ -74,43 +74,43 @@ class Chooser:
         held = sum(len(trial.held) for trial in trials)
         while True:
             searched = choice.rule.k
-            judge = Judge(trials, [choice.rule, self._finest(choice.rule)], self.unit)
-            choice = self._refine(judge, choice)
-            signal, error = judge.signal(choice)
+            scorer = ChoiceScorer(trials, [choice.rule, self._finest(choice.rule)], self.unit)
+            choice = self._refine(scorer, choice)
+            signal, error = scorer.signal(choice)
             if not signal > CLEARLY * error:
-                return self._without_signal(judge, choice)
+                return self._without_signal(scorer, choice)
             farther = self._k_up_to(min(4 * searched, self.rows // 4, _MOST_VOTERS // held))
             at_edge = choice.rule.k == searched < farther
-            if not (at_edge and self._is_cut(judge, choice, signal)):
-                return judge.verdict(choice)
+            if not (at_edge and self._is_cut(scorer, choice, signal)):
+                return scorer.verdict(choice)
             choice = choice.but(k=farther)
-            del judge  # its voters need not share the memory with the next one's
+            del scorer  # its voters need not share the memory with the next one's
 
-    def _refine(self, judge: Judge, choice: Choice) -> Choice:
+    def _refine(self, scorer: ChoiceScorer, choice: Choice) -> Choice:
         ks = [k for k in self.ks if k <= choice.rule.k]
-        choice = self._best_reach(judge, choice, ks)
-        choice = self._best_strength(judge, choice)
-        choice = judge.best(choice, [choice.but(summary=summary) for summary in self.summaries])
-        choice = self._best_reach(judge, choice, ks)
-        if self.tries_linear and len(judge.trials[0].model.recipe.space.owners) <= _LINEAR_WIDTH:
+        choice = self._best_reach(scorer, choice, ks)
+        choice = self._best_strength(scorer, choice)
+        choice = scorer.best(choice, [choice.but(summary=summary) for summary in self.summaries])
+        choice = self._best_reach(scorer, choice, ks)
+        if self.tries_linear and len(scorer.trials[0].model.recipe.space.owners) <= _LINEAR_WIDTH:
             linear = choice.but(summary="linear", k=self._k_up_to(min(_LINEAR_K, choice.rule.k)))
             nearby = self._near(choice.rule.bandwidth, -1, 1)
-            choice = judge.best(choice, [linear.but(bandwidth=bandwidth) for bandwidth in nearby])
+            choice = scorer.best(choice, [linear.but(bandwidth=bandwidth) for bandwidth in nearby])
         if self.weights != "exponential" or choice.rule.summary == "linear":
             return choice
-        return self._fewest(judge, choice, ks)
+        return self._fewest(scorer, choice, ks)
 
-    def _best_strength(self, judge: Judge, choice: Choice) -> Choice:
-        return judge.best(choice, [Choice(choice.rule, strength) for strength in self.strengths])
+    def _best_strength(self, scorer: ChoiceScorer, choice: Choice) -> Choice:
+        return scorer.best(choice, [Choice(choice.rule, strength) for strength in self.strengths])
 
-    def _best_reach(self, judge: Judge, choice: Choice, ks: list[int]) -> Choice:
+    def _best_reach(self, scorer: ChoiceScorer, choice: Choice, ks: list[int]) -> Choice:
         """Walk the ladder of bandwidths downhill, each at its best credibility.
 
         Under any other weights, k sets the reach.
         """
         if self.weights != "exponential":
             rivals = [choice.but(k=k, credibility=each) for k in ks for each in self.credibilities]
-            return judge.best(choice, rivals)
+            return scorer.best(choice, rivals)
         while True:
             rivals = [
                 choice.but(bandwidth=bandwidth, credibility=credibility)
@@ -118,28 +118,28 @@ class Chooser:
                 for credibility in self.credibilities
                 if bandwidth >= 1 or credibility <= max(_SHARP_CREDIBILITY, self.credibilities[0])
             ]
-            if (better := judge.best(choice, rivals)).rule.bandwidth == choice.rule.bandwidth:
+            if (better := scorer.best(choice, rivals)).rule.bandwidth == choice.rule.bandwidth:
                 return better
             choice = better
 
-    def _fewest(self, judge: Judge, choice: Choice, ks: list[int]) -> Choice:
+    def _fewest(self, scorer: ChoiceScorer, choice: Choice, ks: list[int]) -> Choice:
         """Drop the farthest neighbours for as long as they have little say, or clearly harm."""
-        longest, supports = choice, judge.support(choice)
+        longest, supports = choice, scorer.support(choice)
         for k in reversed(ks[:-1]):
             shorter = longest.but(k=k)
-            gain, error = judge.gain(longest, shorter)
-            kept = np.mean((judge.support(shorter) + 1) / (supports + 1))
+            gain, error = scorer.gain(longest, shorter)
+            kept = np.mean((scorer.support(shorter) + 1) / (supports + 1))
             if gain - error < (-_SHORTER_LIST if kept > _MOST_OF_THE_SAY else _SHORTER_LIST):
                 break
             choice = shorter
         return choice
 
-    def _is_cut(self, judge: Judge, choice: Choice, signal: float) -> bool:
+    def _is_cut(self, scorer: ChoiceScorer, choice: Choice, signal: float) -> bool:
         """Whether the farther half of the neighbours still helps, so that more might."""
-        gain, error = judge.gain(choice.but(k=self._k_up_to(choice.rule.k // 2)), choice)
+        gain, error = scorer.gain(choice.but(k=self._k_up_to(choice.rule.k // 2)), choice)
         return gain - error / 2 > max(_SHORTER_LIST, _WIDER_SEARCH * signal)
 
-    def _without_signal(self, judge: Judge, choice: Choice) -> Verdict:
+    def _without_signal(self, scorer: ChoiceScorer, choice: Choice) -> Verdict:
         """Whatever won did so by luck, so take many neighbours and weigh them almost alike.
 
         The trend has to earn its place, except in rates: theirs is faint, but seldom absent.
@@ -153,8 +153,8 @@ class Chooser:
         if self.kind != "rates":
             if len(self.credibilities) > 1:
                 smooth = smooth.but(credibility=float(k))
-            smooth = self._best_strength(judge, Choice(smooth.rule, 0.0))
-        return judge.verdict(smooth)._replace(choice=smooth.but(k=k), balance=0.0)
+            smooth = self._best_strength(scorer, Choice(smooth.rule, 0.0))
+        return scorer.verdict(smooth)._replace(choice=smooth.but(k=k), balance=0.0)
 
     def _finest(self, rule: Rule) -> Rule:
         """A rule that needs the voters in as much detail as any candidate."""

@@ -7,11 +7,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.model.corrections import Shift
-from nearwise.model.model import Model, Poll
-from nearwise.rules.rule import Rule, ballot_for
+from nearwise.model.model import Model, QueryBatch
+from nearwise.rules.rule import Rule, weighting_for
 from nearwise.rules.summaries import support
 from nearwise.selection.automatic.odds import OddsFitter, Powers
-from nearwise.selection.losses import grader_for
+from nearwise.selection.losses import loss_function_for
 from nearwise.selection.weighted import in_rows, mean_and_error
 
 _EQUAL_LOSSES = 1e-9  # relative; rounding must not choose
@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
     balance: float = 0.0  # of amounts, to be added; of rates, as a share of them
 
 
-class Judge:
+class ChoiceScorer:
     """Keeps the voters of one search per fold, and scores any choice that they can serve."""
 
     def __init__(self, trials: Sequence[Trial], rules: Sequence[Rule], unit: float) -> None:
@@ -55,18 +55,20 @@ class Judge:
         Amounts are scored in `unit`s, so that no square of theirs overflows or vanishes.
         """
         cases, settings = trials[0].model.cases, trials[0].model.settings
-        self.trials, self.polls = trials, [_polls(trial, rules) for trial in trials]
-        asked = [np.concatenate([poll.queries for poll in polls]) for polls in self.polls]
+        self.trials, self.batches = trials, [_batches(trial, rules) for trial in trials]
+        asked = [np.concatenate([batch.queries for batch in batches]) for batches in self.batches]
         pairs = list(zip(trials, asked, strict=True))
         rows = np.concatenate([trial.held[queries] for trial, queries in pairs])
         self.log_odds = np.concatenate([trial.log_odds[queries] for trial, queries in pairs])
-        self.prior = trials[0].model.electorate.prior
+        self.prior = trials[0].model.training.prior
         self.exposures = None if cases.exposures is None else cases.exposures[rows]
         self.sizes = 1.0 if self.exposures is None else self.exposures
         self.unit, self.actual = unit, cases.votes(settings)[0][rows] / unit * self.sizes
         masses = np.concatenate([trial.masses[queries] for trial, queries in pairs])
         self.weights = in_rows(masses / self.sizes)
-        self.grader = grader_for(replace(cases, outcomes=cases.outcomes / unit), settings)
+        self.loss_function = loss_function_for(
+            replace(cases, outcomes=cases.outcomes / unit), settings
+        )
         self.odds = OddsFitter(self.prior, len(cases)) if cases.response.classes else None
         self.losses: dict[Choice, np.ndarray] = {}  # by row
         self.powers: dict[Choice, Powers] = {}
@@ -88,9 +90,11 @@ class Judge:
         """(m,) how many equal votes each row's neighbours are worth."""
         return np.concatenate(
             [
-                support(poll.voters, ballot_for(choice.rule, poll.voters, trial.model.electorate))
-                for trial, polls in zip(self.trials, self.polls, strict=True)
-                for poll in polls
+                support(
+                    batch.voters, weighting_for(choice.rule, batch.voters, trial.model.training)
+                )
+                for trial, batches in zip(self.trials, self.batches, strict=True)
+                for batch in batches
             ]
         )
 
@@ -121,13 +125,15 @@ class Judge:
         against the trend's, which is that of all the outcomes: the held rows' would be too noisy.
         """
         trends = []
-        for trial, polls in zip(self.trials, self.polls, strict=True):
+        for trial, batches in zip(self.trials, self.batches, strict=True):
             model = trial.model.with_strength(1.0)
             correction, prior = model.recipe.correction, model.detrended.prior
             assert correction is not None
             if isinstance(correction, Shift):
                 correction = replace(correction, low=-np.inf, high=np.inf)
-            trends += [correction.restore(prior, correction.trend(poll.values)) for poll in polls]
+            trends += [
+                correction.restore(prior, correction.trend(batch.values)) for batch in batches
+            ]
         [estimates] = self._estimates([choice])
         masses = self.weights * self.sizes
         gap, error = mean_and_error((np.concatenate(trends) - estimates) / self.unit, masses)
@@ -162,17 +168,19 @@ class Judge:
                 strength: [trial.model.with_strength(strength) for trial in self.trials]
             }
         parts = [
-            list(model.estimates(rules, poll))
-            for model, polls in zip(self._models[strength], self.polls, strict=True)
-            for poll in polls
+            list(model.estimates(rules, batch))
+            for model, batches in zip(self._models[strength], self.batches, strict=True)
+            for batch in batches
         ]
         return [np.concatenate(estimates) for estimates in zip(*parts, strict=True)]
 
     def _amount_losses(self, estimates: np.ndarray) -> np.ndarray:
-        return self.grader.losses(self.actual, estimates / self.unit, self.exposures)["loss"]
+        return self.loss_function.losses(self.actual, estimates / self.unit, self.exposures)["loss"]
 
 
-def _polls(trial: Trial, rules: Sequence[Rule]) -> list[Poll]:
+def _batches(trial: Trial, rules: Sequence[Rule]) -> list[QueryBatch]:
     cases = trial.model.cases
     barred = cases.barred_from(cases).take(trial.held)
-    return trial.model.map_polls(lambda poll: poll, cases.table.values[trial.held], rules, barred)
+    return trial.model.map_batches(
+        lambda batch: batch, cases.table.values[trial.held], rules, barred
+    )
