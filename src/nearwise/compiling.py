@@ -45,7 +45,11 @@ def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 class _KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _stamp(Path(function.__code__.co_filename))
+        index = self._cache_file
+        index._source_stamp = _stamp(Path(function.__code__.co_filename))
+        # Numba compares the version before it unpickles an index, and the stamp only after. An
+        # earlier release's index may name types that are gone, so it must not get that far.
+        index._version = f"{index._version} {index._source_stamp.hex()}"
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         # Numba would first import all that it knows how to compile, which takes longer than

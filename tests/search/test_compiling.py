@@ -52,6 +52,16 @@ def test_kernels_compile_once_and_again_after_an_imported_file_changes(package):
     assert run(package) == (10, 1)
 
 
+def test_an_upgrade_may_rename_a_type_that_the_cache_names(package):
+    for name in ("Old", "New"):
+        (package / "outer.py").write_text(
+            "from collections import namedtuple\nfrom nearwise.compiling import kernel\n"
+            f"{name} = namedtuple('{name}', 'x')\ndouble = kernel(lambda pair: 2 * pair.x)\n"
+            f"twice = lambda x: double({name}(x + 1))\n"
+        )
+        assert run(package) == (2, 1)
+
+
 def test_an_unwritable_install_caches_in_the_home_folder_or_not_at_all(package):
     (package / "__pycache__").touch()  # A file in its place stops even an administrator.
     assert run(package) == (2, 1)
