@@ -50,12 +50,18 @@ def models():
     }
     for name, (model, target) in plans.items():
         yield name, model.set_params(id="ref").fit(X[:200], target)
+    in_time = {"n_neighbors": 3, "time": "day", "id": "ref", "features": ["size", "years"]}
+    groups, pasted = np.arange(200) % 25, np.arange(200) % 120
+    yield "time-by", nw.KNNRegressor(by="kind", **in_time).fit(X[:200], y)
+    yield "time-groups", nw.KNNRegressor(by="kind", **in_time).fit(X[:200], y, groups=groups)
+    repeats = X[pasted].with_columns(day=X["day"][:200])
+    yield "time-copies", nw.KNNRegressor(**in_time).fit(repeats, y[pasted])
 
 
 if __name__ == "__main__":
     SAVED.mkdir(exist_ok=True)
     for name, model in models():
         path = SAVED / f"v{FORMAT_VERSION}-{name}.nearwise"
-        with path.with_suffix(".json").open("x") as file:  # never over a released one
-            json.dump(answers(model), file)
-        model.save(path)
+        if not path.exists():  # never over a released one
+            path.with_suffix(".json").write_text(json.dumps(answers(model)))
+            model.save(path)

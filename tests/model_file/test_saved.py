@@ -28,3 +28,16 @@ def test_a_saved_file_answers_as_it_did(path):
             assert_allclose(found[name], expected, rtol=1e-6, err_msg=name)
         else:
             assert found[name] == expected, name
+
+
+@pytest.mark.filterwarnings("ignore::nearwise.Notice")
+def test_saved_models_in_time_order_are_validated_as_new_ones_are():
+    models = dict(runpy.run_path(HERE / "make_saved.py")["models"]())
+    paths = [path for path in FILES if "-time-" in path.name]
+    assert len(paths) == 3 * FORMAT_VERSION
+    for path in paths:
+        loaded, new = nw.load(path), models[path.stem.partition("-")[2]]
+        assert_allclose(loaded.training_predictions_, new.training_predictions_, err_msg=path.name)
+        assert loaded.evaluate() == pytest.approx(new.evaluate(), nan_ok=True)
+        for fit in loaded._fits.fits:
+            assert fit.cases.has_groups_in_time == ("time-by" not in path.name)

@@ -118,6 +118,17 @@ def test_the_rarest_of_many_levels_are_pooled():
 
 
 @pytest.mark.parametrize(
+    ("common", "rare", "pooled"), [(90, 40, 40), (20, 90, 0), (0, 150, 0), (0, 250, 250)]
+)
+def test_levels_that_are_equally_common_are_pooled_alike(common, rare, pooled):
+    levels = [f"c{level}" for level in range(common)] * 4 + [f"r{n}" for n in range(rare)] * 3
+    for level in ("r0", f"r{rare - 1}", "r9"):  # first and last, in the table and by name
+        with pytest.warns(Notice, match=f"{pooled} rarest" if pooled else "equally common"):
+            found = distances(pl.DataFrame({"v": levels}), pl.DataFrame({"v": [level]}))
+        assert np.count_nonzero(found == 0) == 3 * max(pooled, 1)
+
+
+@pytest.mark.parametrize(
     "column",
     [
         {"name": [f"person {row}" for row in range(40)]},

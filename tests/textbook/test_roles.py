@@ -2,6 +2,7 @@
 
 import warnings
 
+import joblib
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -37,6 +38,19 @@ def test_copies_in_different_groups_do_not_vouch_for_each_other(copies):
         pd.concat([X, X]), np.tile(Y, 2), groups=np.arange(400) // 2
     )
     assert model.evaluate()["rase"] > 0.9
+
+
+@pytest.mark.parametrize("groups", [np.arange(400) // 200, np.arange(400) % 7])
+def test_copies_that_link_all_groups_still_do_not_vouch_for_each_other(groups):
+    with pytest.warns(Notice, match="400 rows have copies in other groups"):
+        model = KNNRegressor(1).fit(pd.concat([X, X]), np.tile(Y, 2), groups=groups)
+    assert_allclose(model.evaluate()["rase"], KNNRegressor(1).fit(X, Y).evaluate()["rase"])
+
+
+def test_a_model_in_time_order_gains_no_groups_from_joblib(tmp_path):
+    model = KNNRegressor(time=np.arange(200) // 20).fit(X, Y)
+    joblib.dump(model, tmp_path / "model")  # which does not keep two arrays as one
+    assert not joblib.load(tmp_path / "model")._fits.fits[0].cases.has_groups_in_time
 
 
 @pytest.mark.parametrize("validation", ["loo", 4, 0.25])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
 from nearwise.model.settings import Settings
-from nearwise.space.scaled import ScaledSpace, fit_scaled, place_levels
+from nearwise.space.scaled import ScaledSpace, fit_scaled
 from nearwise.space.scaling import fit_scaling
 from nearwise.space.table import Table
 
@@ -68,7 +68,7 @@ def scaled_space(sample: Table, censuses: Sequence[Census], settings: Settings) 
         extra[:, position] = values[0] if sample.fields[position].has_levels else np.nan
         extra[: len(values), position] = values
     table = Table(sample.fields, np.concatenate([sample.values, extra]))
-    space = fit_scaled(table, settings.scale, settings.feature_weights)
+    space = fit_scaled(table, settings.scale, settings.feature_weights, levels)
 
     origins, factors, centres = space.origins.copy(), space.factors.copy(), space.centres.copy()
     for position in np.flatnonzero(space.coordinates >= 0).tolist():
@@ -77,13 +77,7 @@ def scaled_space(sample: Table, censuses: Sequence[Census], settings: Settings) 
             if settings.scale in ("standard", "rank"):
                 origins[position] = centres[position]
                 factors[position] = space.weights[position] / deviation
-    indicators = space.indicators.copy()
-    for position, counts in levels.items():
-        own = indicators[space.first_level[position] : space.first_level[position + 1]]
-        if len(own):
-            places = place_levels(counts)
-            own[:] = np.where(places < 0, -1, places + own[own >= 0].min())
-    return replace(space, origins=origins, factors=factors, centres=centres, indicators=indicators)
+    return replace(space, origins=origins, factors=factors, centres=centres)
 
 
 def _mean_and_deviation(*moments: np.ndarray) -> tuple[float, float]:

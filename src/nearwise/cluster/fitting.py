@@ -18,7 +18,6 @@ from nearwise.fitting.checks import check_enough_rows, check_request
 from nearwise.fitting.layout import Layout
 from nearwise.fitting.notices import notify_about
 from nearwise.fitting.responses import Decision
-from nearwise.fitting.separation import has_excess_copies, separate
 from nearwise.fitting.table import as_given, with_names
 from nearwise.model.cases import Cases
 from nearwise.model.corrections import Ratio, Shift
@@ -26,13 +25,13 @@ from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model, overall_estimate
 from nearwise.model.recipe import Recipe
+from nearwise.model.separation import has_excess_copies, separate
 from nearwise.model.settings import Settings
 from nearwise.rules.robust import ROBUST
 from nearwise.selection import textbook
 from nearwise.selection.learning import learn_fit
 from nearwise.selection.splitting import TRIAL_FOLDS, folds, split
 from nearwise.space.hashing import hash_rows
-from nearwise.space.scaled import MOST_LEVELS
 from nearwise.space.table import Field, Table, stack
 from nearwise.wording import counted
 
@@ -71,7 +70,7 @@ def fit_partitions(
     settings, class_weights = _with_class_weights(settings, sample, censuses)
     copies = _about_copies(parts, sample, sum(lengths), settings)
     keys = separate(sample.table.values, sample.outcomes, None, None, copies)
-    sample = replace(sample, separation=keys.separation, keys=keys.keys, units=keys.units)
+    sample = replace(sample, separation=keys.separation, keys=keys.keys)
     fit = _learn(sample, censuses, settings)
 
     # Only the scored rows are ever barred, so all others can share a key, and be pooled.
@@ -86,9 +85,8 @@ def fit_partitions(
     model = Partitioned(fits, _totals(fit, sample, rows, censuses, class_weights), rows)
     results(each(bool, model.model.shards))  # so that any error is met here
     model.choose_rule()
-    levels = {sample.table.names[j]: np.count_nonzero(n) for j, n in level_counts(censuses).items()}
-    many = {name: int(count) for name, count in levels.items() if count > MOST_LEVELS}
-    notify_about(fit, {} if settings.automatic else many)
+    levels = {sample.table.names[j]: counts for j, counts in level_counts(censuses).items()}
+    notify_about(fit, levels)
     return model
 
 

@@ -154,14 +154,12 @@ def read_cases(part: pd.DataFrame, first: int, schema: Schema) -> Cases:
     amounts = {column.field.name: column.values[rows] for column in columns.values()}
     exposures = product([amounts[name] for name in schema.multipliers])
     table, places = Table(schema.fields, frame.conform(schema.fields)[rows]), rows + first
-    return Cases(
-        table, response, places, outcomes[rows], weights[rows], exposures, "rows", places, places
-    )
+    return Cases(table, response, places, outcomes[rows], weights[rows], exposures, "rows", places)
 
 
 def join_cases(parts: Sequence[Cases]) -> Cases:
     first = parts[0]
-    names = "rows", "outcomes", "weights", "exposures", "keys", "units"
+    names = "rows", "outcomes", "weights", "exposures", "keys"
     arrays = {
         name: np.concatenate([getattr(part, name) for part in parts])
         for name in names

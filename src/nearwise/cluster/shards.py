@@ -42,7 +42,7 @@ class ShardSpec(Struct, frozen=True):
         table = Table(self.fields, np.ascontiguousarray(rows[:, :VOTE]))
         votes, masses, keys = rows[:, VOTE].copy(), rows[:, MASS].copy(), rows[:, KEY].astype(int)
         places = np.arange(len(rows))
-        return _Weighed(table, self.response, places, votes, masses, None, "groups", keys, keys)
+        return _Weighed(table, self.response, places, votes, masses, None, "groups", keys)
 
 
 class _Weighed(Cases, frozen=True):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nearwise.fitting.notices import pooled_columns, varying_columns
+from nearwise.fitting.notices import crowded_columns, varying_columns
 from nearwise.model.fit import Fit
 from nearwise.model.fitset import FitSet
 from nearwise.space.learned import LearnedSpace
@@ -32,7 +32,8 @@ def column_uses(fits: FitSet) -> dict[str, str]:
     fit = fits.overall[0]
     uses = {name: f"left out: {reason}" for name, reason in fits.left_out.items()}
     uses |= {name: _ROLE_USES[role] for role, name in fits.roles.items()}
-    gaps, pooled = np.isnan(fits.table.values).sum(axis=0), pooled_columns(fit)
+    gaps = np.isnan(fits.table.values).sum(axis=0)
+    pooled = {name for name, (_, count) in crowded_columns(fit).items() if count > 1}
     for field, varies, missing in zip(fits.table.fields, varying_columns(fit), gaps, strict=True):
         if not varies:
             use = "adds nothing: it is " + ("empty" if missing == len(fits.table) else "constant")

@@ -7,8 +7,8 @@ import numpy as np
 from nearwise.errors import InputError, notify, option
 from nearwise.fitting.exposure import at_risk_only
 from nearwise.fitting.responses import Decision, read_response
-from nearwise.fitting.separation import Keys, separate
 from nearwise.model.cases import Cases, Response
+from nearwise.model.separation import Keys, separate
 from nearwise.model.settings import Settings
 from nearwise.space.conforming import conform_column
 from nearwise.space.frame import Frame
@@ -89,4 +89,9 @@ def _notify_about(keys: Keys, copies: str) -> None:
             f"{keys.copies:,} rows are copies of other rows, more than coincidence explains. They "
             f"stay in the model, but may not vouch for each other in validation. If they are "
             f"separate cases, pass {option('copies', 'count')}."
+        )
+    if keys.ungrouped:
+        notify(
+            f"{keys.ungrouped:,} rows have copies in other groups, which link most of them. "
+            "So each is validated without its copies, in place of its group. Check the groups."
         )

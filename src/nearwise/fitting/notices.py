@@ -4,7 +4,7 @@ import numpy as np
 
 from nearwise.errors import at_command_line, notify, option
 from nearwise.model.fit import Fit
-from nearwise.space.scaled import MOST_LEVELS
+from nearwise.space.scaled import MOST_LEVELS, unpooled_levels
 from nearwise.space.table import Table
 
 
@@ -18,23 +18,35 @@ def varying_columns(fit: Fit) -> np.ndarray:
     return (low < high) | (undecided & np.isnan(values).any(axis=0))
 
 
-def pooled_columns(fit: Fit) -> dict[str, int]:
-    """The number of levels of each column whose rarest ones the textbook model pools."""
-    table, counts = fit.cases.table, {}
-    for field, values in zip(table.fields, table.values.T, strict=True):
-        if field.kind == "category" and len(field.levels) >= MOST_LEVELS:
-            counts[field.name] = len(np.unique(values[fit.pool]))
-    pools = not fit.settings.automatic
-    return {name: count for name, count in counts.items() if pools and count > MOST_LEVELS}
+def crowded_columns(
+    fit: Fit, counts: dict[str, np.ndarray] | None = None
+) -> dict[str, tuple[int, int]]:
+    """For each column past the textbook model's limit, its levels and how many are pooled.
+
+    `counts` are each level's rows, if the fit's cases are only a sample.
+    """
+    if fit.settings.automatic:
+        return {}
+    if counts is None:
+        counts = {
+            field.name: np.unique(values[fit.pool], return_counts=True)[1]
+            for field, values in zip(fit.cases.table.fields, fit.cases.table.values.T, strict=True)
+            if field.kind == "category" and len(field.levels) >= MOST_LEVELS
+        }
+    return {
+        name: (levels, levels - unpooled_levels(rows))
+        for name, rows in counts.items()
+        if (levels := int(np.count_nonzero(rows))) > MOST_LEVELS
+    }
 
 
-def notify_about(fit: Fit, pooled: dict[str, int] | None = None) -> None:
+def notify_about(fit: Fit, counts: dict[str, np.ndarray] | None = None) -> None:
     """Say if levels were pooled, or if a larger k might do better."""
-    for name, count in (pooled_columns(fit) if pooled is None else pooled).items():
-        notify(
-            f"{name!r} has {count:,} levels, so all but the {MOST_LEVELS - 1} most common are "
-            "pooled into one. The automatic model uses them all."
-        )
+    for name, (levels, pooled) in crowded_columns(fit, counts).items():
+        outcome = f"so the {pooled:,} rarest are pooled into one. The automatic model uses them all"
+        if pooled < 2:
+            outcome = "but the rarest are equally common, and too many to be pooled"
+        notify(f"{name!r} has {levels:,} levels, {outcome}.")
     choice, k = fit.memo.get("choice"), fit.recipe.rule.k
     if choice and choice.rules[0].k < k == choice.rules[-1].k == fit.settings.largest_k:
         notify(

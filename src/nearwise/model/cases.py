@@ -3,7 +3,7 @@
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nearwise.model.settings import Settings
@@ -53,8 +53,7 @@ class Cases(Struct, frozen=True):
     """n rows with a response and a positive weight. All arrays are (n,).
 
     In validation, a row may not use the rows of its *unit*: itself, its copies or its group. Under
-    "time", keys are times, and it may use only earlier ones. Unless there are both times and
-    groups, keys and units are one array.
+    "time", keys are times, and it may use only earlier ones. Otherwise the keys number the units.
     """
 
     table: Table
@@ -65,7 +64,7 @@ class Cases(Struct, frozen=True):
     exposures: np.ndarray | None  # exposure × offset: what a rate is multiplied by
     separation: Separation
     keys: np.ndarray
-    units: np.ndarray = field(name="lows")
+    groups: np.ndarray | None = None  # the units, if there are both times and groups or copies
     loading: float | None = None  # what spreads the excess over a cap, if not these cases' own
 
     def __len__(self) -> int:
@@ -78,14 +77,16 @@ class Cases(Struct, frozen=True):
 
     @property
     def has_groups_in_time(self) -> bool:
-        """Whether there are units apart from the keys."""
-        return self.separation == "time" and self.units is not self.keys
+        return self.groups is not None
+
+    @property
+    def units(self) -> np.ndarray:
+        return self.keys if self.groups is None else self.groups
 
     def take(self, positions: np.ndarray) -> "Cases":
         """The cases at these ascending positions."""
         if len(positions) == len(self):
             return self
-        keys = self.keys[positions]
         return replace(
             self,
             table=self.table.take(positions),
@@ -93,18 +94,16 @@ class Cases(Struct, frozen=True):
             outcomes=self.outcomes[positions],
             weights=self.weights[positions],
             exposures=None if self.exposures is None else self.exposures[positions],
-            keys=keys,
-            units=self.units[positions] if self.has_groups_in_time else keys,
+            keys=self.keys[positions],
+            groups=None if self.groups is None else self.groups[positions],
         )
 
     def barred_from(self, pool: "Cases") -> Exclusion:
         """Which of the pool's rows each of these cases may not use."""
         if self.separation != "time":
             return Exclusion(pool.keys, self.keys, self.keys + 1)
-        later = Exclusion(pool.keys, self.keys, np.full(len(self), OPEN_END))
-        return (
-            later._replace(groups=pool.units, own=self.units) if pool.has_groups_in_time else later
-        )
+        ends = np.full(len(self), OPEN_END)
+        return Exclusion(pool.keys, self.keys, ends, pool.groups, self.groups)
 
     def apart_from(self, pool: "Cases") -> Exclusion:
         """As `barred_from`, but later rows of other units are allowed."""
@@ -157,4 +156,5 @@ class Cases(Struct, frozen=True):
         require_array(self.rows, "i8", count, within=(0, 2**40))
         for array in (self.keys, self.units):
             require_array(array, "i8", count, within=(0, 2**31 - 1))
+        require(self.groups is None or self.separation == "time", "there are groups but no times")
         require((np.diff(self.rows) > 0).all(), "the rows are out of order")

@@ -17,9 +17,10 @@ from nearwise import __version__
 from nearwise.errors import InputError
 from nearwise.files import replacing
 from nearwise.model.fitset import FitSet
+from nearwise.model.migrations import migrate
 from nearwise.records import require
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_BYTES = 64 * 2**30
 # Members are stored uncompressed. Re-zipping is fine, unless a small file unpacks to a huge one.
 MOST_EXPANSION = 200
@@ -114,7 +115,7 @@ def _read(path: str | os.PathLike[str], archive: zipfile.ZipFile) -> FitSet:
             getattr(record, "check", bool)()
         except InputError as error:
             raise ValueError(error) from None
-    return fits
+    return migrate(fits, header.version)
 
 
 def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:

@@ -51,7 +51,7 @@ class Model:
         )
         values, masses = cases.votes(settings)
         n_classes = len(cases.response.classes)
-        groups = cases.units if cases.has_groups_in_time else np.empty(0, np.int64)
+        groups = np.empty(0, np.int64) if cases.groups is None else cases.groups
         outcomes = arrange(
             self.index.point_of_row, cases.keys, groups, values, masses, n_classes > 0
         )

@@ -122,7 +122,7 @@ def keyed_by_splits(cases: Cases, splits: Splits) -> Cases:
         return cases  # random resamples, which say nothing about the rows
     keys = np.where(validated.any(axis=0), validated.argmax(axis=0) + 1, 0)
     looks_ahead = ((marks == TRAINING) & (keys > np.arange(len(marks))[:, None])).any()
-    return replace(cases, separation="groups" if looks_ahead else "time", keys=keys, units=keys)
+    return replace(cases, separation="groups" if looks_ahead else "time", keys=keys)
 
 
 def trial_folds(cases: Cases, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -75,14 +75,22 @@ class ScaledSpace(Struct, frozen=True, tag="scaled"):
         require_array(self.precisions, "f8", count, within=(0, 0.001))
         require_array(self.indicators, "i8", None, within=(-1, width - 1))
         require_array(self.first_level, "i8", count + 1, within=(0, len(self.indicators)))
-        require(0 < width <= count * (MOST_LEVELS + 2), "the space has the wrong width")
+        require(0 < width <= count * 2 * MOST_LEVELS, "the space has the wrong width")
         for position, ranks in self.ranks.items():
             require_array(ranks, "f8", 2, None)
             require(0 <= position < count and ranks.size, "ranks belong to no column")
 
 
-def fit_scaled(table: Table, scale: str, feature_weights: Mapping[str, float]) -> ScaledSpace:
-    """Fit the space on training rows. Constant columns and those of weight zero get no place."""
+def fit_scaled(
+    table: Table,
+    scale: str,
+    feature_weights: Mapping[str, float],
+    level_counts: Mapping[int, np.ndarray] | None = None,
+) -> ScaledSpace:
+    """Fit the space on training rows. Constant columns and those of weight zero get no place.
+
+    If the table is a sample, `level_counts` has the whole's for each category, with "missing" last.
+    """
     count = len(table.fields)
     weights = np.array([feature_weights.get(name, 1.0) for name in table.names], dtype=np.float64)
     precisions = np.array([field.precision for field in table.fields])
@@ -110,7 +118,7 @@ def fit_scaled(table: Table, scale: str, feature_weights: Mapping[str, float]) -
             if field.kind == "category":
                 counts[:-1] = np.bincount(present.astype(np.int64), minlength=len(field.levels))
             if counts.max() < len(column):  # not constant
-                places = place_levels(counts)
+                places = _place_levels((level_counts or {}).get(position, counts))
                 indicators[position] = np.where(places < 0, -1, places + len(owners))
                 owners += [position] * int(places.max() + 1)
     origins, spreads, centres = scalings.T.copy()
@@ -128,12 +136,26 @@ def fit_scaled(table: Table, scale: str, feature_weights: Mapping[str, float]) -
     )
 
 
-def place_levels(counts: np.ndarray) -> np.ndarray:
-    """Number the levels that occur; past MOST_LEVELS, the rarest share the last number."""
+def unpooled_levels(counts: np.ndarray) -> int:
+    """How many levels keep an indicator of their own: past MOST_LEVELS, about that many.
+
+    Levels that are equally common fare alike, or their names would decide. So the cut moves to
+    the nearest place where the counts differ.
+    """
+    if (occurring := int(np.count_nonzero(counts))) <= MOST_LEVELS:
+        return occurring
+    wanted = MOST_LEVELS - 1
+    last = np.sort(counts)[-wanted]
+    fewer, more = int((counts > last).sum()), int((counts >= last).sum())
+    return more if more - wanted <= wanted - fewer else fewer
+
+
+def _place_levels(counts: np.ndarray) -> np.ndarray:
+    """Number the levels that occur. Those that are pooled share the last number."""
     occurring = np.count_nonzero(counts)
     places = np.full(len(counts), -1)
     by_frequency = np.argsort(-counts, kind="stable")[:occurring]
-    places[by_frequency] = np.minimum(np.arange(occurring), MOST_LEVELS - 1)
+    places[by_frequency] = np.minimum(np.arange(occurring), unpooled_levels(counts))
     return places
 
 

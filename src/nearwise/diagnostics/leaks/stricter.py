@@ -4,9 +4,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.errors import InputError
-from nearwise.fitting.separation import separate
 from nearwise.model.cases import Cases
 from nearwise.model.fit import Fit
+from nearwise.model.separation import separate
 from nearwise.scoring import evaluation, metrics
 from nearwise.selection.splitting import split
 
@@ -24,10 +24,8 @@ def stricter_scores(
         groups = cases.units.astype(np.float64)
     if times is None and cases.separation == "time":
         times = cases.keys
-    separation, keys, units, _ = separate(
-        cases.table.values, cases.outcomes, groups, times, "count"
-    )
-    cases = replace(cases, separation=separation, keys=keys, units=units)
+    keys = separate(cases.table.values, cases.outcomes, groups, times, "count")
+    cases = replace(cases, separation=keys.separation, keys=keys.keys, groups=keys.groups)
     strict = Fit(fit.settings, cases, split(cases, "loo", 0), fit.recipe)
     strict.memo["spare"] = None  # the recipe is borrowed, and was spared none of these folds
     try:

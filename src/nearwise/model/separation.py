@@ -18,8 +18,9 @@ class Keys(NamedTuple):
 
     separation: Separation
     keys: np.ndarray
-    units: np.ndarray
+    groups: np.ndarray | None = None
     copies: int = 0
+    ungrouped: int = 0  # rows that left their groups to be with their copies
 
 
 def separate(
@@ -31,7 +32,7 @@ def separate(
     judged: np.ndarray | slice = slice(None),
 ) -> Keys:
     """Keys for these rows. The test for copies looks at the `judged` rows only."""
-    found, units = 0, None
+    found, ungrouped, units = 0, 0, None
     if groups is not None:
         # A row with no group is a group of its own.
         units = _dense_ranks(np.where(np.isnan(groups), -1 - np.arange(len(groups)), groups))
@@ -40,19 +41,21 @@ def separate(
     ):
         alike = _dense_ranks(hash_rows(values, outcomes))
         joined = alike if units is None else _join(units, alike)
-        # Unasked, copies may not chain the user's groups into one that leaves nothing to validate.
-        if units is None or copies == "exclude" or np.bincount(joined).max() <= len(joined) / 2:
-            moved = joined.max() < (len(alike) - 1 if units is None else units.max())
-            found, units = (len(alike) - 1 - int(alike.max()), joined) if moved else (0, units)
+        if joined.max() < (len(alike) - 1 if units is None else units.max()):
+            found = len(alike) - 1 - int(alike.max())
+            if units is not None and copies == "auto" and _swallows(joined, units):
+                shared = _in_several_groups(alike, units)
+                joined = _dense_ranks(np.where(shared, -1 - alike, units))
+                ungrouped = int(shared.sum())
+            units = joined
     if times is not None:
-        keys = _dense_ranks(times)
-        return Keys("time", keys, keys if units is None else units, found)
+        return Keys("time", _dense_ranks(times), units, found, ungrouped)
     if units is not None:
-        return Keys("copies" if groups is None else "groups", units, units, found)
+        return Keys("copies" if groups is None else "groups", units, None, found, ungrouped)
     # In order of outcome, identical rows form one ascending run for the robust summaries.
     keys = np.empty(len(outcomes), np.int64)
     keys[np.argsort(outcomes)] = np.arange(len(outcomes))
-    return Keys("rows", keys, keys)
+    return Keys("rows", keys)
 
 
 def _join(groups: np.ndarray, alike: np.ndarray) -> np.ndarray:
@@ -62,6 +65,17 @@ def _join(groups: np.ndarray, alike: np.ndarray) -> np.ndarray:
     rows = len(groups)
     links = coo_array((np.ones(rows), (groups, alike + rows)), shape=(2 * rows, 2 * rows))
     return _dense_ranks(csgraph.connected_components(links, directed=False)[1][groups])
+
+
+def _swallows(joined: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether joining made a group of over half the rows, which leaves little to validate from."""
+    return bool(np.bincount(joined).max() > max(len(joined) / 2, np.bincount(groups).max()))
+
+
+def _in_several_groups(alike: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(n,) whether a row has a copy in another group."""
+    pairs = np.unique(alike << 32 | groups)
+    return np.bincount(pairs >> 32)[alike] > 1
 
 
 def has_excess_copies(values: np.ndarray, outcomes: np.ndarray) -> bool:
