@@ -250,3 +250,21 @@ def test_labels_are_flagged_among_more_classes_than_the_trend_takes():
     flags = label_flags(X, np.where(wrong, (true + 1 + np.arange(2000) % 39) % 40, true))
     assert flags[wrong].mean() > 0.95
     assert not flags[~wrong].any()
+
+
+@pytest.mark.parametrize("apart", [0, 1, 1.5])
+def test_overlap_among_many_unequal_classes_is_not_taken_for_noise(apart):
+    rng = np.random.default_rng(0)
+    sizes = 1 / np.arange(1, 61)
+    y = rng.choice(60, 2000, p=sizes / sizes.sum())
+    X = rng.standard_normal((2000, 4)) + apart * rng.standard_normal((60, 4))[y]
+    assert nw.KNNClassifier(9).fit(X, y).audit().rows["outcome_flag"].mean() < 0.01
+
+
+def test_wrong_labels_among_many_classes_are_found():
+    rng = np.random.default_rng(0)
+    y = rng.integers(50, size=2000)
+    X = rng.standard_normal((2000, 8)) + 3 * rng.standard_normal((50, 8))[y]
+    y[:200] = (y[:200] + rng.integers(1, 50, 200)) % 50
+    flags = nw.KNNClassifier(9).fit(X, y).audit().rows["outcome_flag"]
+    assert flags[:200].mean() > 0.9 and flags[200:].mean() < 0.02

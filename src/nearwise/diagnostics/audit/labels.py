@@ -32,6 +32,7 @@ _HOME = 0.8  # this quantile of the support for a class's rows is its support at
 _AWAY = 8.0  # a flagged label's odds are at least this many times worse than that
 _STRAY_ROWS = 3  # a class with no more has no home to speak of, and may be a misspelling
 _LONE_SUPPORT = 0.12
+_EXPLAINED = 0.5  # of the outvoted labels, by a floor that all pairs share
 # The right labels that may be flagged for lack of support alone.
 _SPARE_OF_TABLE, _SPARE_OF_CLASS, _SPARE_ROWS = 0.005, 0.05, 2
 
@@ -47,6 +48,11 @@ class Standing(NamedTuple):
     @property
     def outvoted(self) -> np.ndarray:
         return self.winners != self.given
+
+    @property
+    def support(self) -> np.ndarray:
+        """`own`, with ties broken by the rival's strength: among many classes, zeros abound."""
+        return self.own - 1e-9 * self.rival
 
 
 class LabelJudge:
@@ -69,9 +75,11 @@ class LabelJudge:
         agreeing, outvoted = self._count_leads(sample, around)
         self.chances = chances_wrong(agreeing, outvoted, self.count)
         self.unusual_below = self._unusual_below(standing)
-        swallowed = _swallowed(standing.given, self._chances(standing), self.count)
         if self.count <= MOST_CLASSES:
+            swallowed = _swallowed(standing.given, self._chances(standing), self.count)
             self.chances[np.tile(swallowed, self.count)] = 0
+        elif not _is_plain_noise(standing.outvoted, self._chances(standing)):
+            self.chances[:] = 0
         unusual, chances = self._is_unusual(standing), self._chances(standing)
         self.lone_below = _lone_below(standing, unusual, chances, self.count)
 
@@ -81,7 +89,7 @@ class LabelJudge:
         """Scores, flags and suggested classes for the cases that `around` is about."""
         standing = self._standing(cases, around)
         doubtful = self._chances(standing) >= 0.5
-        doubtful |= standing.own < self.lone_below[standing.given]
+        doubtful |= standing.support < self.lone_below[standing.given]
         scores = (1 + standing.rival - standing.own) / 2
         return scores, doubtful & self._is_unusual(standing), standing.winners
 
@@ -161,12 +169,21 @@ def _swallowed(given: np.ndarray, chances: np.ndarray, classes: int) -> np.ndarr
     return 2 * wrong > np.maximum(np.bincount(given, minlength=classes), wrong.sum())
 
 
+def _is_plain_noise(outvoted: np.ndarray, chances: np.ndarray) -> bool:
+    """Whether a floor explains most outvoted labels, and the votes confirm more than it convicts.
+
+    Pooled over pairs of unequal classes, overlap alone passes for a floor that does less.
+    """
+    return bool(_EXPLAINED * outvoted.sum() < chances.sum() < np.count_nonzero(~outvoted))
+
+
 def _lone_below(
     standing: Standing, unusual: np.ndarray, chances: np.ndarray, classes: int
 ) -> np.ndarray:
     """(classes,) the support below which no more labels are likely right than can be spared."""
-    order = np.argsort(standing.own)
-    own, given, right = standing.own[order], standing.given[order], ((1 - chances) * unusual)[order]
+    order = np.argsort(standing.support)
+    own, given = standing.support[order], standing.given[order]
+    right = ((1 - chances) * unusual)[order]
 
     def limit(rows: np.ndarray, share: float, least: int) -> float:
         spent = np.cumsum(right[rows]) > max(least, share * rows.sum())
