@@ -176,3 +176,12 @@ def test_fit_learns_from_the_corrected_table(parts, capsys):
     assert main(["fit", str(parts), "--target", "cost", *options]) == 0
     assert "The mean of 'cost' moved" in capsys.readouterr().err
     assert nw.load(model).predict(pl.read_csv(parts)).max() < 250
+
+
+def test_new_values_may_differ_in_their_decimal_mark(parts):
+    pl.read_csv(parts).write_csv(parts, separator=";", decimal_comma=True)
+    path = parts.with_name("review.xlsx")
+    audit(parts, "--review", path)
+    decide(path, r4=[None, "10.25", "size"], r6=[None, "20,5"])
+    sizes = apply_corrections(read(parts), path, ["cost"]).reading.table["size"]
+    assert sizes[[3, 5]].to_list() == [10.25, 20.5]

@@ -80,18 +80,19 @@ def _typed(edits: list[Decision], column: pl.Series, reading: Reading, source: R
         body = Body(grid, cells, pl.int_range(len(texts), eager=True))
         return type_columns(body, options, {name: known | {"type": kind}}, bool).table[name]
 
+    def parse_alone(edit: Decision) -> pl.DataFrame:
+        try:
+            return parse([edit.value]).to_frame()
+        except InputError:
+            raise InputError(
+                f"{edit.place}: the new value {quoted(edit.value)} cannot be read as a {kind}, "
+                f"which {quoted(name)} holds. Write it as the table writes the others."
+            ) from None
+
     try:
         return parse([edit.value for edit in edits])
-    except InputError:
-        for edit in edits:
-            try:
-                parse([edit.value])
-            except InputError:
-                raise InputError(
-                    f"{edit.place}: the new value {quoted(edit.value)} cannot be read as a {kind}, "
-                    f"which {quoted(name)} holds. Write it as the table writes the others."
-                ) from None
-        raise
+    except InputError:  # a typed 0,5 may stand beside an accepted 0.25
+        return pl.concat(map(parse_alone, edits), how="vertical_relaxed").to_series()
 
 
 def _usual_spelling(values: pl.Series, column: pl.Series) -> tuple[pl.Series, list[str]]:
