@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
@@ -71,3 +72,29 @@ def test_listing_or_drawing_a_model_computes_nothing():
     assert set(memo) == before
     assert len(pipeline[0].training_predictions_) == 80
     assert set(memo) > before
+
+
+def test_score_takes_every_target_that_fit_does():
+    gappy = np.where(np.arange(80) % 7, Y, np.nan)
+    with pytest.warns(nw.Notice):
+        model = nw.KNNRegressor(5).fit(X, gappy)
+    known = ~np.isnan(gappy)
+    assert model.score(X, gappy) == pytest.approx(r2_score(Y[known], model.predict(X[known])))
+    with pytest.raises(nw.InputError, match="nothing to score"):
+        model.score(X[~known], gappy[~known])
+
+    bands = pd.DataFrame({"y": pd.cut(Y, 3), "x": pd.cut(X[:, 0], 4)})
+    model = nw.KNNClassifier(5).fit(X, bands)
+    right = model.predict(X) == bands.astype(str).to_numpy()
+    assert 0 < model.score(X, bands) == right.all(axis=1).mean() < 1
+
+
+def test_a_file_in_place_of_a_table_is_pointed_to_the_reader():
+    with pytest.raises(nw.InputError, match="read_table"):
+        nw.KNNRegressor().fit("claims.csv", "cost")
+
+
+@pytest.mark.parametrize("estimator", [nw.KNNRegressor, nw.AutoKNNRegressor])
+def test_one_row_is_too_few_for_a_report(estimator, tmp_path):
+    with pytest.raises(nw.InputError, match="too few rows"):
+        estimator().fit(X[:1], Y[:1]).report(tmp_path / "report.html")

@@ -6,11 +6,11 @@ from math import ceil
 import numpy as np
 
 from nearwise.diagnostics.scored_rows import Labelled, ScoredRows, scored_rows
-from nearwise.errors import InputError
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.settings import invalid, is_whole
+from nearwise.scoring.evaluation import too_few_rows
 from nearwise.scoring.trials import trials
 from nearwise.selection.losses import loss_function_for
 
@@ -43,7 +43,7 @@ def permutation_importance(
         losses = _shuffled_losses(model, scored, rows, donors, shuffles, random)
         results.append(np.vstack([scored.weights[rows] * (count / len(rows)), losses]))
     if not results:
-        raise InputError("There are too few rows to score the model on. Add more.")
+        raise too_few_rows()
     table = np.hstack(results)
     weights, intact, rises = table[0] / table[0].sum(), table[1], table[2:] - table[1]
     importances, loss = rises @ weights, intact @ weights

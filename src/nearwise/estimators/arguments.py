@@ -24,16 +24,6 @@ def targets(frame: Frame, y: Any) -> tuple[Targets, bool]:
     return [(side, name) for name in side.names], side.flat
 
 
-def as_values(X: Any, *given: Any) -> Iterator[Any]:
-    """Each argument as it is or, if it names columns of X, their values."""
-    for argument in given:
-        frame = Frame(X) if isinstance(argument, str | list | tuple) else None
-        if frame and (names := _names_in(frame, argument)):
-            columns = [frame.cells(name, np.arange(frame.height)) for name in names]
-            argument = columns[0] if len(columns) == 1 else np.column_stack(columns)
-        yield argument
-
-
 def _names_in(frame: Frame, given: Any) -> list[str]:
     """The columns that an argument names; none if it holds values."""
     if isinstance(given, str):

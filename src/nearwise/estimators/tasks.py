@@ -6,13 +6,18 @@ from typing import Any
 import numpy as np
 from narwhals.dependencies import is_dask_dataframe
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from nearwise.errors import InputError
 from nearwise.estimators import arguments
 from nearwise.estimators.diagnosing import Diagnosing
 from nearwise.estimators.pricing import Pricing
 from nearwise.estimators.reporting import Reporting
 from nearwise.estimators.uncertainty import Intervals, Sets
+from nearwise.model.fitset import FitSet
+from nearwise.scoring.new_rows import read_actual
+from nearwise.space.frame import Frame
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -28,8 +33,9 @@ class Regressor(RegressorMixin, Pricing, Intervals, Diagnosing, Reporting):
     cap: float | None = None
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of `predict(X)`. As in `fit`, y and the weights may be names of columns of X."""
-        return super().score(X, *arguments.as_values(X, y, sample_weight))
+        """R² of `predict(X)`. The arguments are as in `fit`: a row with no y is left out."""
+        actual, predicted, weights = _to_score(self._predictor, X, y, sample_weight)
+        return float(r2_score(actual, predicted, sample_weight=weights))
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -54,8 +60,9 @@ class Classifier(ClassifierMixin, Sets, Diagnosing, Reporting):
         return self._each([fits.estimate(r, queries) for r in fits.responses])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy of `predict(X)`. As in `fit`, y and the weights may be names of columns of X."""
-        return super().score(X, *arguments.as_values(X, y, sample_weight))
+        """The share of rows with every response right. The arguments are as in `fit`."""
+        actual, predicted, weights = _to_score(self._predictor, X, y, sample_weight)
+        return float(np.average((actual == predicted).all(axis=1), weights=weights))
 
     @property
     def classes_(self) -> Any:
@@ -66,3 +73,19 @@ class Classifier(ClassifierMixin, Sets, Diagnosing, Reporting):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+
+def _to_score(fits: FitSet, X: Any, y: Any, sample_weight: Any) -> list[np.ndarray]:
+    """(rows, responses) truths and predictions, as amounts or class codes, and (rows,) weights."""
+    frame = Frame(X)
+    targets = zip(arguments.true_outcomes(fits, frame, y), fits.responses, strict=True)
+    actual = np.column_stack([read_actual(*target, response) for target, response in targets])
+    weights = np.ones(frame.height)
+    if sample_weight is not None:
+        weights = arguments.weights(fits, frame, sample_weight)
+    if not (known := ~np.isnan(actual).any(axis=1) & (weights > 0)).any():
+        raise InputError("No row has both an outcome and a weight, so there is nothing to score.")
+    queries = fits.queries(frame)
+    predicted = [(r.classes, fits.predict(r, queries)) for r in fits.responses]
+    codes = [np.searchsorted(classes, each) if classes else each for classes, each in predicted]
+    return [actual[known], np.column_stack(codes)[known], weights[known]]

@@ -47,11 +47,15 @@ class Predicted(NamedTuple):
         return take_rows(self, chosen)
 
 
+def too_few_rows() -> InputError:
+    return InputError("There are too few rows to score the model on. Add more.")
+
+
 def join(parts: Iterable[Predicted]) -> Predicted:
     """The parts as one, in the order of the user's table."""
     parts = [part for part in parts if len(part.rows)]
     if not parts:
-        raise InputError("There are too few rows to score the model on. Add more.")
+        raise too_few_rows()
     whole = join_rows(parts)
     return whole.take(np.argsort(whole.rows))
 

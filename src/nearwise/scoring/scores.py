@@ -11,6 +11,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.model.model import Model
 from nearwise.model.splits import TEST
 from nearwise.rules.rule import Rule
+from nearwise.scoring.evaluation import too_few_rows
 from nearwise.scoring.metrics import headline
 from nearwise.scoring.trials import trials
 from nearwise.selection import textbook
@@ -51,6 +52,8 @@ def split_scores(fit: Fit, split: str) -> Scores:
     """One split's scores, a row per k."""
     rules = rules_by_k(fit)
     result = _sweep_split(fit, split, rules)
+    if not result.totals:
+        raise too_few_rows()
     chosen = [result.rules.index(rule) for rule in rules]
     count, weight, moment, squares = result.rows
     means = {name: result.mean(name)[chosen] for name in result.totals}

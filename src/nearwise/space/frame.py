@@ -1,6 +1,7 @@
 """A user's array or dataframe, whatever library it comes from."""
 
 import math
+import os
 import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -245,6 +246,8 @@ def _array(data: Any) -> np.ndarray:
             "X must be a table, but it is a Series. Reshape your data: pass table.iloc[[4]] for "
             "one row, or table[['name']] for one column."
         )
+    if isinstance(data, str | os.PathLike):
+        raise InputError("X must be a table, not a file's name. Read it with nearwise.read_table.")
     array = as_array(data)
     if np.ma.isMaskedArray(data):
         array = np.where(np.ma.getmaskarray(data), np.nan, array)
