@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 
 import nearwise as nw
 from nearwise.cli.inputs.options import DistanceOptions, MachineOptions, ModelOptions
+from nearwise.cli.outputs.scorecard import print_scorecard
 
 FIT = "fit lots.csv --target strength --textbook --model m.nearwise"
 PREDICTORS = ["heat", "speed", "supplier", "line"]
@@ -215,7 +216,8 @@ def test_a_typed_case_is_predicted_as_the_same_row_in_a_file(run, lots):
     found = run("predict m.nearwise", typed, extra).table
     assert_frame_equal(found, expected.select(found.columns))
     assert "Did you mean 'heat'" in run("predict m.nearwise --set haet=70").err
-    assert "'hot'" in run("predict m.nearwise --set heat=hot").err
+    refusal = run("predict m.nearwise --set heat=hot").err
+    assert "--set" in refusal and "'hot'" in refusal and "line" not in refusal.split("error")[1]
     assert run("predict m.nearwise new.csv --lower 90 --upper 80").status == 2
 
 
@@ -300,3 +302,40 @@ def test_a_saved_model_gets_a_report(run, lots):
     with_rows, without = (Path(name).read_text("utf-8") for name in ("all.html", "none.html"))
     assert "strength" in without
     assert ("L0" in with_rows, ">L0" in without) == (True, False)
+
+
+@pytest.mark.parametrize("rows", [range(1, 13), range(3, 600, 7)], ids=["few", "filtered"])
+def test_row_names_are_no_predictor(run, rows):
+    lines = [f'"{row}",{row % 5},{row / 3}' for row in rows]
+    Path("r.csv").write_text("\n".join(['"","x","y"', *lines]))
+    uses = json.loads(run("fit r.csv -t y --textbook --json").out)["columns"]
+    assert uses["column 1"].startswith("left out")
+    assert "left out" in run("inspect r.csv").out
+    with pytest.warns(nw.Notice, match="'column 1' is left out"):
+        nw.KNNRegressor(1).fit(nw.read_table("r.csv"), "y")
+
+    Path("bare.csv").write_text("\n".join(f"{3 * row},{row % 5},{row / 3}" for row in rows))
+    uses = json.loads(run("fit bare.csv --textbook --json -t", Path("column 3")).out)["columns"]
+    assert uses["column 1"].startswith("number")
+
+
+def test_a_counter_is_no_predictor_though_some_rows_lack_an_outcome(run):
+    x = np.arange(60)
+    pl.DataFrame({"n": x, "x": x % 7, "y": np.where(x % 9, x / 2, np.nan)}).write_csv("t.csv")
+    uses = json.loads(run("fit t.csv -t y --textbook --json").out)["columns"]
+    assert uses["n"] == "left out: it numbers the rows"
+
+
+def test_rows_without_exposure_are_not_said_to_lack_an_outcome(run):
+    x = np.arange(40)
+    pl.DataFrame({"x": x % 7, "years": x % 10, "claims": x % 10 // 3}).write_csv("t.csv")
+    said = run("fit t.csv -t claims --exposure years --textbook").err
+    assert "Left out 4 rows with an exposure or offset of 0" in said and "usable" not in said
+
+
+@pytest.mark.parametrize(("textbook", "is_said"), [(0.5, True), (0.99, False)])
+def test_fit_says_when_the_textbook_model_does_better(capsys, textbook, is_said):
+    losses = {"scores": 1.0, "baseline": 2.0, "textbook": textbook}
+    result = {name: {"rase": loss**0.5, "loss": loss} for name, loss in losses.items()}
+    print_scorecard(result | {"model": "automatic", "beats_baseline": True})
+    assert ("pass --textbook" in capsys.readouterr().out) == is_said

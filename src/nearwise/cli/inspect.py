@@ -98,10 +98,10 @@ def _role(frame: "Frame", cells: "pl.Series") -> str:
         return "unusable"
     if not cells.count():
         return "adds nothing: empty"
-    if identifies_rows(column):
-        return "left out: identifies rows"
     if counts_rows(column):
         return "left out: numbers the rows"
+    if identifies_rows(column, frame.names):
+        return "left out: identifies rows"
     if cells.n_unique() == 1 if column.field.has_levels else cells.min() == cells.max():
         return "adds nothing: constant"
     if looks_like_codes(column):

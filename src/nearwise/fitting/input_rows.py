@@ -40,11 +40,16 @@ class InputRows:
             outcomes[tested] = np.where(unknown, np.nan, values)[tested]
             if count := int((unknown & tested).sum()):
                 notify(f"No training row has the class of {counted(count, 'test row')}.")
+        known = ~np.isnan(outcomes)
         outcomes = at_risk_only(self._frame, self._columns, response, outcomes)
         if np.isnan(outcomes).all():
             raise InputError("The exposure or offset is 0 on every row. Some must be positive.")
-        if absent := int((np.isnan(outcomes) & weighted).sum()):
-            notify(f"Left out {counted(absent, 'row')} with no usable {response.name!r}.")
+        for reason, rows in {
+            f"no usable {response.name!r}": weighted & ~known,
+            "an exposure or offset of 0": known & np.isnan(outcomes),
+        }.items():
+            if rows.any():
+                notify(f"Left out {counted(int(rows.sum()), 'row')} with {reason}.")
         return response, outcomes
 
     def cases(

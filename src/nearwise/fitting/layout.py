@@ -137,11 +137,12 @@ def read_predictors(
     for field_, values in zip(table.fields, table.values.T, strict=True):
         if field_.name in asked_for or (field_.kind == "number" and not frame.named):
             continue
-        column = Column(field_, values if len(rows) == len(values) else values[rows])
-        if identifies_rows(column):
-            left_out[field_.name] = "it identifies rows"
-        elif layout.drop_counters and len(names) > 1 and counts_rows(column):
+        whole = Column(field_, values)  # rows that are left out break a count, but not its meaning
+        column = whole if len(rows) == len(values) else Column(field_, values[rows])
+        if layout.drop_counters and len(names) > 1 and (counts_rows(whole) or counts_rows(column)):
             left_out[field_.name] = "it numbers the rows"
+        elif identifies_rows(column, frame.names):
+            left_out[field_.name] = "it identifies rows"
     for name, reason in left_out.items():
         notify(
             f"{name!r} is left out because {reason}. To use it, name it in {option('features')}."

@@ -7,7 +7,7 @@ from nearwise.report.blocks import Bar, Bars, Finding, Table
 from nearwise.report.numbers.by_k import loss_score
 from nearwise.report.numbers.subject import Subject
 from nearwise.report.titles import score_text, title
-from nearwise.scoring.metrics import PRICING_SCORES
+from nearwise.scoring.metrics import NOTABLY_LESS, PRICING_SCORES
 from nearwise.wording import counted, number, percent
 
 MODELS = {
@@ -16,7 +16,6 @@ MODELS = {
     "current": "Current model",
     "baseline": "Baseline",
 }
-NOTABLY_LESS = 0.98  # of a loss: a smaller gain is not worth the first screen
 _APART = {
     "groups": " and predicted without its own group",
     "time": " and predicted only from earlier rows",

@@ -13,6 +13,7 @@ from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.ranking import Ranking, area_under, rounded
 from nearwise.selection.losses import LossFunction, deviance, loss_function_for
 
+NOTABLY_LESS = 0.98  # of a loss: a smaller gain is not worth a remark
 PRICING_SCORES = (
     "actual_over_expected",
     "gini",

@@ -1,8 +1,10 @@
 """Which columns only identify rows, and which numbers look like codes."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.space.table import Column
 
@@ -33,12 +35,14 @@ def _plainly_id(name: str) -> bool:
     )
 
 
-def identifies_rows(column: Column) -> bool:
-    """Whether a column names its rows instead of describing them.
+def identifies_rows(column: Column, names: Sequence[str] = ()) -> bool:
+    """Whether a column, of a table with these `names`, names its rows instead of describing them.
 
     Text does when most rows have a value of their own. Whole numbers need a name that says so.
     """
     field, values = column
+    if field.name == "column 1" and not all(re.fullmatch(r"column \d+", name) for name in names):
+        field = replace(field, name="")  # as R and pandas wrote their row names
     if field.kind == "category":
         if len(field.levels) < 10:
             return False

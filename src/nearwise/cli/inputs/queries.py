@@ -1,7 +1,5 @@
 """Reading the rows to ask a saved model about, typed as its training table was."""
 
-import csv
-import io
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -14,7 +12,9 @@ from nearwise.errors import InputError, listed, notify, option, unknown_name
 from nearwise.model.fitset import FitSet
 from nearwise.model.settings import invalid
 from nearwise.space.frame import Frame
-from nearwise.tables import Reading, ReadOptions, read, read_batches
+from nearwise.tables import Reading, ReadOptions, read_batches
+from nearwise.tables.grid import Body, Grid
+from nearwise.tables.reading import with_types
 
 
 class Batch(NamedTuple):
@@ -113,21 +113,10 @@ def _whole_case(fits: FitSet, values: dict[str, str]) -> dict[str, str]:
 
 
 def _read_row(fits: FitSet, values: dict[str, str], options: ReadOptions) -> Reading:
-    """Typed values, read as a file of one row would be."""
-    text = io.StringIO()
-    csv.writer(text, quoting=csv.QUOTE_ALL).writerows([values, values.values()])
-    text.seek(0)
-    text.name = "--set"
+    """Typed values, read as the cells of a file would be."""
+    cells = pl.DataFrame([pl.Series(name, [v or None], pl.String) for name, v in values.items()])
+    grid = Grid("--set", cells, dialect={"format": "typed", "separator": ","})
     # Only the options about values apply: the others describe a file.
-    layout = ReadOptions(
-        separator=",",
-        header=True,
-        skip_top=0,
-        skip_bottom=0,
-        decimal=options.decimal,
-        percent=options.percent,
-        date_order=options.date_order,
-        missing=options.missing,
-        not_missing=options.not_missing,
-    )
-    return read(text, layout, _formats(fits))
+    kept = ("decimal", "percent", "date_order", "missing", "not_missing")
+    about_values = ReadOptions(**{name: getattr(options, name) for name in kept})
+    return with_types(Body(grid, cells, pl.Series([0])), about_values, _formats(fits), None)

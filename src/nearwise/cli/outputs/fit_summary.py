@@ -35,7 +35,7 @@ def summarise(training: Training, fits: FitSet, comparison: Comparison) -> dict[
     codes = [name for name in table.names if looks_like_codes(table.column(name))]
     if codes:
         notify(
-            f"{listed(codes)} may be codes, but count as quantities. If they are codes, pass "
+            f"{listed(codes)} may hold codes, which count as quantities unless you pass "
             f"{option('categorical', codes[:8])}."
         )
     uses = column_uses(fits)

@@ -9,7 +9,7 @@ from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.scoring.evaluation import Predicted
 from nearwise.scoring.experience import Comparison, Experience, Rows
-from nearwise.scoring.metrics import PRICING_SCORES, Tally, is_priced
+from nearwise.scoring.metrics import NOTABLY_LESS, PRICING_SCORES, Tally, is_priced
 
 TITLES = {
     "rase": "RASE",
@@ -86,10 +86,11 @@ def print_scorecard(result: dict[str, Any]) -> None:
     elif "classes" in result:
         say("  Precision and recall are means over the classes.")
     if not result["beats_baseline"]:
-        say(
-            "  This model is no better than the baseline, within noise.",
-            "  Any pattern in these predictors is too weak to show in this many rows.",
-        )
+        say("  This model is no better than the baseline, within noise.")
+    if result.get("textbook", {}).get("loss", np.inf) < NOTABLY_LESS * result["scores"]["loss"]:
+        say("  The textbook model does better here. To use it, pass --textbook.")
+    elif not result["beats_baseline"]:
+        say("  Any pattern in these predictors is too weak to show in this many rows.")
     if "confusion" in result:
         say()
         _print_confusion(result["confusion"], list(map(str, result["classes"])))

@@ -16,7 +16,7 @@ from nearwise.report.sections import Plan
 from nearwise.report.sections.classes import matrix
 from nearwise.report.svg import Moves
 from nearwise.report.titles import score_text, title
-from nearwise.report.verdict import NOTABLY_LESS
+from nearwise.scoring.metrics import NOTABLY_LESS
 
 _COUNTED_ROWS = 10_000  # behind a confusion matrix, or dots that are averages
 _MOST_LINES = 200

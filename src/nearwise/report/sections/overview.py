@@ -37,7 +37,7 @@ def groups(subject: Subject, anchors: Mapping[str, str]) -> Section:
     by, groups = subject.fits.roles["by"], subject.groups
     text = f"Each of {counted(len(groups), 'group')} has a model of its own."
     if others := len(subject.fit.cases) - sum(len(group.fit.cases) for group in groups):
-        text += f" The other {counted(others, 'row')} are predicted from all groups together."
+        text += f" All groups together predict the other {counted(others, 'row')}."
     if len(anchors) < len(groups):
         text += f" The {len(anchors):,} largest have a section below." * bool(anchors)
     scored = [group for group in groups[:MOST_LINES] if len(group.predicted.rows)]
