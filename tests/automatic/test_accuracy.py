@@ -130,6 +130,16 @@ def test_effects_are_taken_to_multiply_only_where_they_do(multiplies):
     assert np.median(np.abs(model.predict(X[400:]) / mean[400:] - 1)) < 0.015
 
 
+def test_effects_that_multiply_stay_within_the_range_of_the_outcomes():
+    random = np.random.default_rng(0)
+    X = random.uniform(-1, 1, (1400, 8))
+    y = np.clip(np.exp(0.4 * X.sum(axis=1)) * random.normal(1, 0.1, 1400), 0.3, 4)
+    model = AutoKNNRegressor().fit(X[:400], y[:400])
+    assert isinstance(model._fits.fits[0].recipe.correction, Ratio)
+    predicted = model.predict(2 * X[400:])
+    assert 0.3 <= predicted.min() < predicted.max() <= 4
+
+
 def test_rates_with_exposure_find_an_interaction():
     random = np.random.default_rng(0)
     table = pd.DataFrame(random.uniform(-1, 1, (9000, 3)), columns=["a", "b", "c"])

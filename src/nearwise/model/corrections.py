@@ -49,6 +49,8 @@ class Ratio(Struct, frozen=True, tag="ratio"):
     strength: float
     ceiling: float  # the trend is cut off at its largest in training, lest its terms pile up
     balance: float = 1.0  # multiplies every estimate, to keep the total
+    low: float = 0.0  # no estimate leaves the range of the training outcomes or rates
+    high: float | None = None
 
     def remove(self, values: np.ndarray, masses: np.ndarray, trend: np.ndarray) -> Votes:
         """Ratios to the trend, weighted by it, so that their mean is a ratio of totals."""
@@ -57,10 +59,11 @@ class Ratio(Struct, frozen=True, tag="ratio"):
 
     def restore(self, summaries: np.ndarray, trend: np.ndarray) -> np.ndarray:
         """(m,) estimates, from summaries of such votes and the queries' (m, 1) trend."""
-        return summaries * self._factors(trend[:, 0]) * self.balance
+        return np.clip(summaries * self._factors(trend[:, 0]) * self.balance, self.low, self.high)
 
     def check(self) -> None:
-        require(0 <= self.strength <= 2 and self.balance > 0, "the correction is out of range")
+        ordered = self.balance > 0 and (self.high is None or self.low <= self.high)
+        require(0 <= self.strength <= 2 and ordered, "the correction is out of range")
 
     def _factors(self, trend: np.ndarray) -> np.ndarray:
         logs = self.strength * np.minimum(trend, self.ceiling)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from nearwise.model.corrections import Shift
+from nearwise.model.corrections import Ratio, Shift
 from nearwise.model.model import Model, QueryBatch
 from nearwise.rules.rule import Rule, weighting_for
 from nearwise.rules.summaries import support
@@ -128,9 +128,8 @@ class ChoiceScorer:
         for trial, batches in zip(self.trials, self.batches, strict=True):
             model = trial.model.with_strength(1.0)
             correction, prior = model.recipe.correction, model.detrended.prior
-            assert correction is not None
-            if isinstance(correction, Shift):
-                correction = replace(correction, low=-np.inf, high=np.inf)
+            assert isinstance(correction, Shift | Ratio)
+            correction = replace(correction, low=-np.inf, high=np.inf)
             trends += [
                 correction.restore(prior, correction.trend(batch.values)) for batch in batches
             ]

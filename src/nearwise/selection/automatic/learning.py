@@ -90,14 +90,14 @@ def _trial(model: Model, sample: Sample, trend: Trend, held: np.ndarray) -> Tria
 def _amount_correction(
     sample: Sample, cases: Cases, settings: Settings, trend: Trend, verdict: Verdict
 ) -> Shift | Ratio:
-    strength = verdict.choice.strength
+    strength, values = verdict.choice.strength, cases.votes(settings)[0]
+    low, high = float(values.min()), float(values.max())
     if sample.kind == "rates":
-        return Ratio(trend.curves, strength, float(trend.fitted.max()), 1 + verdict.balance)
-    values = cases.votes(settings)[0]
+        ceiling = float(trend.fitted.max())
+        return Ratio(trend.curves, strength, ceiling, 1 + verdict.balance, low, high)
     curves = Curves(sample.knots, trend.curves.heights * sample.unit)
     centre = sample.centre + sample.unit * float(trend.constant[0])
     gross = GROSS * sample.unit if sample.kind == "robust" else None
-    low, high = float(values.min()), float(values.max())
     return Shift(curves, strength, low, high, centre, gross, verdict.balance)
 
 
