@@ -339,3 +339,11 @@ def test_fit_says_when_the_textbook_model_does_better(capsys, textbook, is_said)
     result = {name: {"rase": loss**0.5, "loss": loss} for name, loss in losses.items()}
     print_scorecard(result | {"model": "automatic", "beats_baseline": True})
     assert ("pass --textbook" in capsys.readouterr().out) == is_said
+
+
+def test_evaluate_matches_several_targets_by_name(run, lots):
+    run("fit lots.csv -t strength,heat --textbook --model m.nearwise")
+    plain = run("evaluate m.nearwise lots.csv --json")
+    assert plain.status == 0
+    for targets in ("-t heat -t strength", "-t strength,heat"):
+        assert run("evaluate m.nearwise lots.csv --json", targets).out == plain.out

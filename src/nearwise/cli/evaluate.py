@@ -52,14 +52,17 @@ def evaluate(
     """
     from nearwise.cli.inputs.models import opened
     from nearwise.cli.inputs.queries import look_ahead, read_queries
-    from nearwise.cli.inputs.settings import spellings
+    from nearwise.cli.inputs.settings import spellings, split_names
     from nearwise.cli.outputs.scorecard import Scorecard, print_scorecard
     from nearwise.model.settings import invalid
 
     with opened(model, machine, scheduler) as fits:
-        targets = list(target) or [response.name for response in fits.responses]
-        if len(targets) != len(fits.responses):
-            raise invalid("target", targets, f"{len(fits.responses)} of the table's columns")
+        names = [response.name for response in fits.responses]
+        targets = list(target) if len(target) == len(names) else split_names(target, names)
+        if set(targets) in (set(), set(names)):  # their own names need no order
+            targets = names
+        if len(targets) != len(names):
+            raise invalid("target", targets, f"{len(names)} of the table's columns")
         also = [*targets, weight or fits.roles.get("weight", ""), *spellings(comparing.columns)]
         batches, whole = look_ahead(fits, read_queries(fits, data, reading, also=also))
         with console.progress("Scoring"):

@@ -4,7 +4,7 @@ import datetime
 
 import numpy as np
 
-from nearwise.errors import InputError
+from nearwise.errors import InputError, at_command_line
 from nearwise.space.columns import LARGEST, Place, to_seconds
 from nearwise.space.table import Column, Field
 
@@ -24,9 +24,10 @@ def conform_column(column: Column, field: Field, place: Place) -> np.ndarray:
         try:
             meanings[code] = field.code(label) if field.has_levels else _parse(label, field)
         except ValueError:
+            hint = "" if at_command_line.get() else " nearwise.read_table reads most spellings."
             raise InputError(
-                f"{place(int(np.argmax(values == code)))}: {field.name!r} holds {label!r}, but it "
-                f"held {field.kind}s in training. Correct it, or blank it to make it missing."
+                f"{place(int(np.argmax(values == code)))}: {field.name!r} holds {label!r}, but the "
+                f"model needs {field.kind}s. Correct it, or blank it to make it missing.{hint}"
             ) from None
     return np.array(meanings)[np.fmin(values, len(given.levels)).astype(np.int64)]
 

@@ -89,7 +89,7 @@ def print_scorecard(result: dict[str, Any]) -> None:
         say("  This model is no better than the baseline, within noise.")
     if result.get("textbook", {}).get("loss", np.inf) < NOTABLY_LESS * result["scores"]["loss"]:
         say("  The textbook model does better here. To use it, pass --textbook.")
-    elif not result["beats_baseline"]:
+    elif not result["beats_baseline"] and result["model"] == "automatic":
         say("  Any pattern in these predictors is too weak to show in this many rows.")
     if "confusion" in result:
         say()
