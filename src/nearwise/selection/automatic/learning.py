@@ -1,6 +1,7 @@
 """The steps of automatic learning, in order."""
 
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
 from nearwise.model.corrections import Odds, Ratio, Shift, trust
@@ -50,10 +51,10 @@ def learn(cases: Cases, settings: Settings) -> Recipe:
             return Recipe(space, verdict.choice.rule, correction)
 
         first = Verdict(chooser.first_choice())
-        trials = [
-            _trial(Model(cases, recipe(distance, trend, first), settings), sample, trend, fold.held)
-            for fold, trend, distance in zip(folds, trends, distances, strict=False)
-        ]
+        trials = []
+        for fold, trend, distance in zip(folds, trends, distances, strict=False):
+            model = Model(cases, _unlimited(recipe(distance, trend, first)), settings)
+            trials.append(_trial(model, sample, trend, fold.held))
         verdict = chooser.choose(trials) if trials else first
         final = recipe(average(distances), whole, verdict)
         if not sample.n_classes:
@@ -77,6 +78,13 @@ def _learn_distances(
         )
 
     return map_in_threads(learn_fold, range(len(folds)), settings.n_jobs)
+
+
+def _unlimited(recipe: Recipe) -> Recipe:
+    """A ratio is judged without its limits, which would hide how far a rule tends to overshoot."""
+    if not isinstance(recipe.correction, Ratio):
+        return recipe
+    return replace(recipe, correction=replace(recipe.correction, low=0.0, high=None))
 
 
 def _trial(model: Model, sample: Sample, trend: Trend, held: np.ndarray) -> Trial:
