@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from nearwise import KNNClassifier, KNNRegressor
+from nearwise.rules.voters import Detail
 
 WEIGHTS = ["uniform", "distance", "triangular", "epanechnikov", "gaussian", "optimal"]
 
@@ -154,3 +155,24 @@ def test_ties_by_the_hundred_thousand_are_counted_exactly(summary):
     model = KNNRegressor(5, summary=summary).fit(X, y)
     others = y[1:][X[1:, 0] == X[0, 0]]
     assert model.training_predictions_[0] == pytest.approx(getattr(np, summary)(others))
+
+
+@pytest.mark.parametrize("separation", ["time", "groups", "both"])
+def test_a_median_of_many_ties_in_time_or_groups_takes_few_voters(separation):
+    random, size = np.random.default_rng(0), 4000
+    y, groups, times = random.normal(size=size), *random.integers(0, size // 2, (2, size))
+    model = KNNRegressor(5, summary="median", time=None if separation == "groups" else times)
+    model.fit(np.zeros((size, 1)), y, groups=None if separation == "time" else groups)
+    for row in range(0, size, 97):
+        earlier = (times < times[row]) | (separation == "groups")
+        apart = (groups != groups[row]) | (separation == "time")
+        assert model.training_predictions_[row] == pytest.approx(np.median(y[earlier & apart]))
+    inner = model._fits.fits[0].model
+    widest = inner.map_batches(
+        lambda batch: np.diff(batch.voters.offsets).max(),
+        inner.cases.table.values,
+        [inner.recipe.rule],
+        inner.cases.barred_from(inner.cases),
+        Detail.SORTED,
+    )
+    assert max(widest) < 2 * size**0.5

@@ -12,7 +12,8 @@ from nearwise.model.cases import Cases
 from nearwise.model.corrections import COPIES_AGREE, Odds, Ratio, Shift
 from nearwise.model.recipe import Recipe
 from nearwise.model.settings import Settings
-from nearwise.rules.outcomes import arrange
+from nearwise.rules.outcomes import arrange, with_votes
+from nearwise.rules.robust import ROBUST
 from nearwise.rules.rule import Rule, TrainingData, estimates
 from nearwise.rules.voters import Detail, Voters, draw_ties, gather
 from nearwise.search import Exclusion, Neighborhoods, NeighborIndex, Tolerance
@@ -52,8 +53,11 @@ class Model:
         values, masses = cases.votes(settings)
         n_classes = len(cases.response.classes)
         groups = np.empty(0, np.int64) if cases.groups is None else cases.groups
+        # Keys of single rows follow the outcomes already, and a random draw needs no order.
+        in_blocks = cases.separation != "rows" and settings.ties != "random"
+        in_blocks &= settings.robust or settings.summary in ROBUST
         outcomes = arrange(
-            self.index.point_of_row, cases.keys, groups, values, masses, n_classes > 0
+            self.index.point_of_row, cases.keys, groups, values, masses, n_classes > 0, in_blocks
         )
         points = self.index.points
         if settings.metric in ("cosine", "mahalanobis"):  # whose index holds transformed points
@@ -140,10 +144,8 @@ class Model:
         assert isinstance(self.recipe.correction, Shift | Ratio)
         old = self.training.outcomes
         values, masses = self.recipe.correction.remove(old.values, old.masses, self.trend_by_place)
-        points = self.index.point_of_row[old.rows]
-        outcomes = arrange(points, old.keys, old.groups, values, masses, False)
         return self.training._replace(
-            outcomes=outcomes._replace(rows=old.rows[outcomes.rows]),
+            outcomes=with_votes(old, values, masses),
             prior=_typical(values, masses, self.settings),
             floor=self.training.floor if isinstance(self.recipe.correction, Ratio) else -np.inf,
         )

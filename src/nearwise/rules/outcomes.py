@@ -14,12 +14,18 @@ class Outcomes(NamedTuple):
 
     A *run* is the places of one point and class. Where rows have groups as well as keys, a group
     that holds many rows of a point has runs of its own, so that it can be skipped at once.
+
+    A median needs ascending outcomes, which many keys would cut into as many pieces. So a run of m
+    places may be in *blocks* of 2√m: the blocks are in order of key, and each one's places in order
+    of outcome. Otherwise each place is a block.
     """
 
     rows: np.ndarray  # (n,) the training row at each place
     first: np.ndarray  # (points + 1,) each point's first place
-    keys: np.ndarray  # (n,) as in search.Exclusion; they ascend within a run
-    groups: np.ndarray  # (n,) likewise, or empty
+    keys: np.ndarray  # (n,) as in search.Exclusion
+    least_keys: np.ndarray  # (n,) of the place's block; they ascend within a run
+    greatest_keys: np.ndarray  # (n,) likewise
+    groups: np.ndarray  # (n,) as in search.Exclusion, or empty
     stretches: np.ndarray  # (2, s) as `_stretches` gives them
     values: np.ndarray  # (n,) the response, or the class's code
     masses: np.ndarray  # (n,) the row's weight in a vote
@@ -35,6 +41,7 @@ def arrange(
     values: np.ndarray,
     masses: np.ndarray,
     are_classes: bool,
+    in_blocks: bool,
 ) -> Outcomes:
     """Arrange the rows. All arrays are (n,), but `groups` may be empty."""
     sizes = np.bincount(point_of_row)
@@ -42,6 +49,7 @@ def arrange(
     rows = np.empty(len(keys), np.int64)
     rows[first[point_of_row]] = np.arange(len(keys))
     run_ends = sorted_ends = first[1:]
+    bounds = None
     if len(sizes) < len(keys):
         run_criteria = [values, point_of_row] if are_classes else [point_of_row]  # lexsort's order
         if len(groups):
@@ -51,16 +59,22 @@ def arrange(
         order = np.lexsort([array[shared] for array in criteria])
         rows[np.repeat(sizes > 1, sizes)] = shared[order]
         breaks = np.any([np.diff(array[rows]) != 0 for array in run_criteria], axis=0)
-        run_ends, sorted_ends = _ends(breaks), _ends(breaks | (np.diff(values[rows]) < 0))
-    values, masses = values[rows], masses[rows]
-    sums = np.zeros((len(rows) + 1 if sizes.max() > _SHORT_RUN else 0, 4))
-    if len(sums):
-        _accumulate(values, masses, sums)
+        run_ends = _ends(breaks)
+        if in_blocks:
+            firsts, lasts = _blocks(run_ends)
+            bounds = keys[rows[firsts]], keys[rows[lasts]]
+            rows = rows[np.lexsort([values[rows], firsts])]
+        sorted_ends = _ends(breaks | (np.diff(values[rows]) < 0))
+    keys, values, masses = keys[rows], values[rows], masses[rows]
+    least_keys, greatest_keys = bounds or (keys, keys)
+    sums = _running_sums(values, masses) if sizes.max() > _SHORT_RUN else np.zeros((0, 4))
     groups = groups[rows] if len(groups) else groups
     return Outcomes(
         rows,
         first,
-        keys[rows],
+        keys,
+        least_keys,
+        greatest_keys,
         groups,
         _stretches(groups),
         values,
@@ -69,6 +83,20 @@ def arrange(
         sorted_ends,
         sums,
     )
+
+
+def with_votes(outcomes: Outcomes, values: np.ndarray, masses: np.ndarray) -> Outcomes:
+    """The same places with other (n,) values and masses. Each point's values keep their order."""
+    sums = _running_sums(values, masses) if len(outcomes.sums) else outcomes.sums
+    return outcomes._replace(values=values, masses=masses, sums=sums)
+
+
+def _blocks(run_ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(n,) the first and the last place of each place's block."""
+    places, run_starts = np.arange(len(run_ends)), np.searchsorted(run_ends, run_ends)
+    sizes = (2 * np.sqrt(run_ends - run_starts)).astype(np.int64)
+    firsts = places - (places - run_starts) % sizes
+    return firsts, np.minimum(firsts + sizes, run_ends) - 1
 
 
 def _large_groups(point_of_row: np.ndarray, groups: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -97,9 +125,10 @@ def _ends(breaks: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _accumulate(values: np.ndarray, masses: np.ndarray, sums: np.ndarray) -> None:
-    """Fill `sums`. Keeping the rounding errors lets two large sums be subtracted accurately."""
-    for place in range(len(sums) - 1):
+def _running_sums(values: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """`Outcomes.sums`. With the rounding errors, two large sums can be subtracted accurately."""
+    sums = np.zeros((len(values) + 1, 4))
+    for place in range(len(values)):
         for column in range(0, 4, 2):
             term = masses[place] * (values[place] if column else 1.0)
             before = sums[place, column]
@@ -108,6 +137,7 @@ def _accumulate(values: np.ndarray, masses: np.ndarray, sums: np.ndarray) -> Non
             sums[place + 1, column] = after
             error = (before - (after - added)) + (term - added)
             sums[place + 1, column + 1] = sums[place, column + 1] + error
+    return sums
 
 
 @kernel

@@ -81,18 +81,31 @@ def first_at_least(
 
 @kernel(_nrt=False)
 def _usable(
-    keys: np.ndarray, stretches: np.ndarray, start: int, stop: int, low: int, high: int, own: int
+    keys: np.ndarray,
+    least: np.ndarray,
+    greatest: np.ndarray,
+    stretches: np.ndarray,
+    start: int,
+    stop: int,
+    low: int,
+    high: int,
+    own: int,
 ) -> tuple[int, int]:
     """Where a query must leave the run [start, stop), which may be at once, and where it resumes.
 
-    Keys ascend within a run, so the barred ones are one stretch of it. The query's own group, if
-    it is not -1, may cut out others.
+    The blocks that are wholly barred are one stretch of it, and only those at its edges are read
+    key by key. The query's own group, if it is not -1, may cut out other stretches.
     """
     resume = stop
     if low < high:
-        cut = first_at_least(keys, start, stop, low)
-        if cut < stop and keys[cut] < high:
-            stop, resume = cut, first_at_least(keys, cut, stop, high)
+        cut = first_at_least(greatest, start, stop, low)
+        while cut < stop and least[cut] < high and not low <= keys[cut] < high:
+            cut += 1
+        if cut < stop and least[cut] < high:
+            resume = cut + 1
+            if least[cut] >= low:
+                resume = first_at_least(greatest, resume, stop, high)
+            stop = cut
     if own >= 0 and start < stop:
         codes, group = stretches[0], own << 32
         following = first_at_least(codes, np.int64(0), len(codes), group + start + 1)
@@ -122,6 +135,7 @@ def _gather(
     `barred` is (3, m): the low, high and own of an Exclusion.
     """
     first, keys, stretches, sums = outcomes.first, outcomes.keys, outcomes.stretches, outcomes.sums
+    least, greatest = outcomes.least_keys, outcomes.greatest_keys
     row_values, row_masses = outcomes.values, outcomes.masses
     latest = np.zeros(n_classes + 1, np.int64)  # by class: the last voter made, plus one
     size = 0
@@ -134,7 +148,9 @@ def _gather(
             while start < end:
                 stop = resume = end
                 if not alone:
-                    stop, resume = _usable(keys, stretches, start, ends[start], low, high, own)
+                    stop, resume = _usable(
+                        keys, least, greatest, stretches, start, ends[start], low, high, own
+                    )
                 if start < stop:
                     mass, value = row_masses[start], row_values[start]
                     if stop - start > 1:
