@@ -159,3 +159,26 @@ def test_new_claims_with_no_exposure_and_robust_rates_are_refused():
         model.evaluate(NEW.with_columns(years=pl.Series([1.0, 0])), [0, 5])
     with pytest.raises(InputError, match="would understate"):
         model.set_params(loss="absolute").fit(POLICIES, CLAIMS)
+
+
+def test_a_band_of_few_rows_has_no_standard_error():
+    random = np.random.default_rng(0)
+    table = pl.DataFrame({"x": random.normal(size=60), "kind": ["few"] * 2 + ["many"] * 58})
+    model = KNNRegressor(5).fit(table, random.exponential(size=60))
+    errors = model.actual_over_expected(by="kind")["standard_error"].to_numpy()
+    assert np.isnan(errors).tolist() == [True, False]
+
+
+def test_huge_amounts_are_scored_without_overflow():
+    x = np.arange(60.0)
+    with np.errstate(over="raise"):
+        plain, huge = (KNNRegressor(2).fit(x[:, None], x * unit).evaluate() for unit in (1, 1e90))
+    assert_allclose([huge["r2"], huge["gini"]], [plain["r2"], plain["gini"]])
+
+
+def test_the_audit_of_rates_suggests_a_cap_and_no_robust_loss():
+    random = np.random.default_rng(0)
+    table = pl.DataFrame({"x": random.normal(size=300), "years": random.uniform(0.5, 1, 300)})
+    costs = np.append(1e6, random.uniform(90, 110, 299))
+    advice = str(KNNRegressor(5, exposure="years").fit(table, costs).audit())
+    assert "use cap" in advice and "absolute" not in advice

@@ -109,6 +109,23 @@ def test_a_predictor_that_gives_an_amount_away_is_named(leak, clean):
     assert findings(nw.KNNRegressor(), table)["giveaway"].column == "billed"
 
 
+def test_in_time_order_a_column_that_only_keeps_time_gives_nothing_away(random):
+    days = np.arange(600)
+    table = pd.DataFrame({"population": days**1.1, "y": np.sin(days / 40) + days / 300})
+    table["billed"] = 1.2 * table.y
+    fits = nw.KNNRegressor(3, time="row").fit(table, "y")._fits
+    found = find_leaks(fits, fits.responses[0])
+    assert [leak.column for leak in found if leak.kind == "giveaway"] == ["billed"]
+
+
+def test_a_stricter_score_says_that_it_ignores_by(drifting):
+    model = nw.KNNRegressor(3, by="half")
+    assert (
+        "for each 'half'"
+        in findings(model, drifting.assign(half=["p", "q"] * 200))["time_order"].message
+    )
+
+
 @pytest.mark.parametrize("otherwise", [0.0, np.nan])
 def test_a_predictor_that_gives_a_class_away_is_named(otherwise, clean):
     claimed = clean.y > 2

@@ -18,6 +18,7 @@ from nearwise.space.table import Column, Field, label_of
 BANDS = 10
 MOST_SEGMENTS = 30  # a column's smaller levels are shown as one
 _MOST_TRACKED = 100_000
+_FEWEST_FOR_ERROR = 5  # rows; fewer may all be close by luck
 Rows = dict[str, np.ndarray]  # a table, by column
 
 
@@ -146,13 +147,14 @@ class _Segments:
 
 def _rows(totals: np.ndarray) -> Rows:
     exposure, actual, expected, errors, rows = totals[:5]
+    spreads = _ratio(np.sqrt(errors), np.abs(expected))
     return {
         "rows": rows.astype(np.int64),
         "exposure": exposure,
         "actual": actual,
         "expected": expected,
         "actual_over_expected": _ratio(actual, expected),
-        "standard_error": _ratio(np.sqrt(errors), np.abs(expected)),
+        "standard_error": np.where(rows < _FEWEST_FOR_ERROR, np.nan, spreads),
     }
 
 

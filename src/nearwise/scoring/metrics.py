@@ -37,6 +37,7 @@ class Tally:
         self._sums: dict[str, float] = defaultdict(float)
         self._rankings: dict[int, Ranking] = defaultdict(Ranking)  # by class; one for amounts
         self._origin = self._unit = 0.0  # from the first batch, to keep the sums well scaled
+        self._gain_unit = 0.0
         self.count = 0
         self.confusion = np.zeros((len(self._response.classes),) * 2)
 
@@ -49,7 +50,8 @@ class Tally:
         weights, actual = predicted.weights / self._unit, predicted.actual
         terms = self._loss_function.losses(actual, predicted.estimates, predicted.exposures)
         gains = self._loss_function.losses(actual, predicted.baseline, predicted.exposures)["loss"]
-        gains = gains - terms["loss"]
+        self._gain_unit = self._gain_unit or float(gains.max())  # or their squares may overflow
+        gains = (gains - terms["loss"]) / (self._gain_unit or 1.0)
         terms |= {"one": np.ones(len(actual)), "weight": weights, "gain": gains}
         terms |= {"weighted_gain": weights * gains, "weighted_square": weights * gains**2}
         if self._response.classes:

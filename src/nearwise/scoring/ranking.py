@@ -51,7 +51,8 @@ def _bands(sizes: np.ndarray, count: int) -> np.ndarray:
 
 def rounded(scores: np.ndarray) -> np.ndarray:
     """Scores without the last bits, in which tied votes and the order of addition differ."""
-    return scores.astype(np.float32).astype(np.float64)
+    fractions, exponents = np.frexp(scores)  # float32's precision, without its narrow range
+    return np.ldexp(fractions.astype(np.float32).astype(np.float64), exponents)
 
 
 def area_under(across: np.ndarray, up: np.ndarray) -> float:

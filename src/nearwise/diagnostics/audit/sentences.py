@@ -141,11 +141,14 @@ class Wording:
             ]
             yield f"By pair of classes: {', '.join(common)}{', and more' * (len(sizes) > _NAMED)}."
         else:
+            remedy = f"For a typical value, use {option('loss', 'absolute')}"
+            if self.fit.cases.exposures is not None:
+                remedy = f"To spread large losses over all rows, use {option('cap')}"
+            elif not self.fit.settings.automatic:
+                remedy += f" and {option('summary', 'median')}"
             yield (
                 f"Extreme for their neighbourhood: {count}. Such a value is often valid, and an "
-                "expected cost must include it. For a typical value, use "
-                + option("loss", "absolute")
-                + ("." if self.fit.settings.automatic else f" and {option('summary', 'median')}.")
+                f"expected cost must include it. {remedy}."
             )
         for row in highest(checks.scores, checks.flags, most):
             yield f"{self.row_name(row)}: {self.outcome_reason(row)}"

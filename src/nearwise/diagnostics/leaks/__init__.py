@@ -6,6 +6,8 @@ that all but are the target, and `rare` a class that the misclassification rate 
 three rest on one cheap measure, `likeness`. Test rows take no part in looking.
 """
 
+from msgspec.structs import replace
+
 from nearwise.diagnostics.leaks.finding import Finding
 from nearwise.diagnostics.leaks.giveaways import giveaways
 from nearwise.diagnostics.leaks.order import time_order
@@ -37,9 +39,8 @@ def _examine(fits: FitSet, fit: Fit, frame: Frame | None) -> list[Finding]:
         columns.append(fits.extras.column(fits.roles["id"]))
     if frame is not None:
         columns += [frame.column(name) for name in fits.left_out]
-    return [
-        *giveaways(cases),
-        *repeated_id(fits, fit, cases, columns),
-        *time_order(fit, cases, columns),
-        *rare_class(fits, fit),
-    ]
+    rescored = [*repeated_id(fits, fit, cases, columns), *time_order(fit, cases, columns)]
+    if by := fits.roles.get("by"):
+        note = f" Both figures are of one model for all rows, not one for each {by!r}."
+        rescored = [replace(f, message=f.message + note) if f.stricter else f for f in rescored]
+    return [*giveaways(cases), *rescored, *rare_class(fits, fit)]

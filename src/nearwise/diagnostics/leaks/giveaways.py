@@ -35,6 +35,8 @@ def giveaways(cases: Cases) -> Iterator[Finding]:
         alike = likeness.along(order)
         if alike < (_OF_CLASSES if likeness.of_classes else _OF_AMOUNTS):
             continue
+        if cases.separation == "time" and _is_a_clock(likeness, cases.keys, order, alike):
+            continue
         # A measurement that only tells its own lot from the others is no copy of the target.
         differ = np.diff(values[order]) > 0
         is_fine = not field.has_levels and np.count_nonzero(differ) >= _MANY_VALUES
@@ -48,3 +50,11 @@ def giveaways(cases: Cases) -> Iterator[Finding]:
             f"{option('exclude', name)}."
         )
         yield Finding("giveaway", name, message, {"likeness": found[name]})
+
+
+def _is_a_clock(likeness: Likeness, times: np.ndarray, order: np.ndarray, alike: float) -> bool:
+    """Whether a column's order is all but that of time, and tells little that time does not."""
+    in_step = (
+        times.min() < times.max() and abs(np.corrcoef(times[order], np.sort(times))[0, 1]) > 0.95
+    )
+    return bool(in_step and 2 * (1 - alike) >= 1 - likeness.along(sorted_by(times)))

@@ -25,8 +25,8 @@ def double_lift(ax: Axes, double: DoubleLift, per: str = "") -> None:
 def actual_over_expected(ax: Axes, bands: Rows) -> None:
     """By decile or by segment, with two standard errors each way."""
     ratios, reach = bands["actual_over_expected"], 2 * bands["standard_error"]
-    ends = np.concatenate([np.maximum(ratios - reach, 0), ratios + reach, [1]])
-    lows, highs = ends[:-1].reshape(2, -1)
+    lows, highs = np.maximum(ratios - reach, 0), ratios + reach
+    ends = np.concatenate([lows, highs, ratios, [1]])  # a band of few rows has a ratio only
     places = np.arange(1, len(ratios) + 1)
     if "segment" in bands:
         fit_height(ax, max(2.2, 0.8 + 0.19 * len(places)))
