@@ -62,6 +62,19 @@ def test_a_median_takes_the_influence_of_an_extreme_response_away():
     assert median[0] < 5 * median.median()
 
 
+def test_influence_is_in_the_units_of_prices_whose_effects_multiply():
+    rng = np.random.default_rng(4)
+    X = rng.uniform(size=(600, 3))
+    y = 1000 * np.exp(X.sum(axis=1) + 0.1 * rng.standard_normal(600))
+    influences = []
+    for unit in (1, 1e-6):
+        model = nw.AutoKNNRegressor().fit(X, y * unit)
+        assert isinstance(model._fits.fits[0].recipe.correction, Ratio)
+        influences.append(model.audit().rows["influence"].mean() / unit)
+    assert influences[0] == pytest.approx(influences[1], rel=0.01)
+    assert 0.01 * y.mean() < influences[0] < 0.2 * y.mean()  # about a row's own error
+
+
 @pytest.mark.parametrize("kind", [Shift, Ratio])
 def test_influence_equals_removing_the_row_under_a_trend_correction(kind):
     rng = np.random.default_rng(3)

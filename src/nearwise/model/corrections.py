@@ -35,7 +35,10 @@ class Shift(Struct, frozen=True, tag="shift"):
 
     def restore(self, summaries: np.ndarray, trend: np.ndarray) -> np.ndarray:
         """(m,) estimates, from summaries of such votes and the queries' (m, 1) trend."""
-        return np.clip(summaries + self.strength * trend[:, 0] + self.balance, self.low, self.high)
+        return np.clip(self.unbounded(summaries, trend), self.low, self.high)
+
+    def unbounded(self, summaries: np.ndarray, trend: np.ndarray) -> np.ndarray:
+        return summaries + self.strength * trend[:, 0] + self.balance
 
     def check(self) -> None:
         ordered = self.low <= self.high and (self.gross is None or self.gross > 0)
@@ -59,7 +62,10 @@ class Ratio(Struct, frozen=True, tag="ratio"):
 
     def restore(self, summaries: np.ndarray, trend: np.ndarray) -> np.ndarray:
         """(m,) estimates, from summaries of such votes and the queries' (m, 1) trend."""
-        return np.clip(summaries * self._factors(trend[:, 0]) * self.balance, self.low, self.high)
+        return np.clip(self.unbounded(summaries, trend), self.low, self.high)
+
+    def unbounded(self, summaries: np.ndarray, trend: np.ndarray) -> np.ndarray:
+        return summaries * self._factors(trend[:, 0]) * self.balance
 
     def check(self) -> None:
         ordered = self.balance > 0 and (self.high is None or self.low <= self.high)

@@ -46,7 +46,7 @@ class Influence:
             voters = voters._replace(values=moments / np.where(masses, masses, 1), masses=masses)
         units = np.ones(len(batch.queries))
         if isinstance(correction := model.recipe.correction, Ratio):
-            units = correction.restore(units, correction.trend(batch.values))
+            units = correction.unbounded(units, correction.trend(batch.values))
         bounds = np.tile([-np.inf, np.inf], (len(units), 1))
         if self.rules[0].summary in robust.ROBUST:
             bounds = _central_range(voters, weightings[0])

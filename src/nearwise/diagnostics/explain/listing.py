@@ -61,7 +61,7 @@ def list_batch(fit: Fit, batch: QueryBatch, limit: int) -> Columns:
     }
     if (correction := trend_correction(fit)) is not None:
         trends = correction.trend(batch.values)[vote.queries[seats]]
-        adjusted = correction.restore(detrended(fit, places, values, weights)[0], trends)
+        adjusted = correction.unbounded(detrended(fit, places, values, weights)[0], trends)
         columns["adjusted"] = np.append(adjusted, np.full(len(rest.counts), np.nan))
     return columns
 

@@ -129,9 +129,8 @@ class ChoiceScorer:
             model = trial.model.with_strength(1.0)
             correction, prior = model.recipe.correction, model.detrended.prior
             assert isinstance(correction, Shift | Ratio)
-            correction = replace(correction, low=-np.inf, high=np.inf)
             trends += [
-                correction.restore(prior, correction.trend(batch.values)) for batch in batches
+                correction.unbounded(prior, correction.trend(batch.values)) for batch in batches
             ]
         [estimates] = self._estimates([choice])
         masses = self.weights * self.sizes
