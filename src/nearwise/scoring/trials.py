@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.model.cases import Cases
 from nearwise.model.fit import Fit, once_per_fit
@@ -19,8 +20,10 @@ from nearwise.model.splits import TEST, VALIDATION
 from nearwise.selection import textbook
 from nearwise.selection.learning import learn_fit, spare_fold
 from nearwise.selection.splitting import TRIAL_FOLDS, folds, trial_folds
+from nearwise.threads import map_in_threads, thread_count
 
 _KEPT_CELLS = 8_000_000  # the trials' models are kept for reuse if together they index no more
+_LEARNING_CELLS = 20_000_000  # of the tables that are learned from at once
 # No further fold is tried once there are this many rows, half of them not of the commonest outcome.
 _TELLING_ROWS = 20_000
 
@@ -44,14 +47,13 @@ def further_trials(fit: Fit, tried: np.ndarray) -> Iterator[tuple[Model, Cases]]
     A score needs only some rows: those for validation, or enough of a large table's.
     """
     pool = fit.model.cases
-    for kept, held in folds(pool, TRIAL_FOLDS, fit.settings.random_state + 1):
-        if len(untried := held[~np.isin(pool.rows[held], tried)]):
-            yield Model(pool, _learn_from(fit, fit.pool[kept]), fit.settings), pool.take(untried)
-
-
-@once_per_fit
-def held_out_recipes(fit: Fit) -> list[HeldOutRecipe]:
-    return list(_relearn(fit))
+    parts = [
+        (fit.pool[kept], untried)
+        for kept, held in folds(pool, TRIAL_FOLDS, fit.settings.random_state + 1)
+        if len(untried := held[~np.isin(pool.rows[held], tried)])
+    ]
+    for recipe, held in _learn_each(fit, parts):
+        yield Model(pool, recipe, fit.settings), pool.take(held)
 
 
 @once_per_fit
@@ -78,7 +80,8 @@ def _build_trials(fit: Fit) -> Iterator[tuple[Model, Cases]]:
                 yield scaled.with_rule(recipe.rule), fit.cases.take(held)
 
 
-def _relearn(fit: Fit) -> Iterator[HeldOutRecipe]:
+@once_per_fit
+def held_out_recipes(fit: Fit) -> list[HeldOutRecipe]:
     cases, splits, settings = fit.cases, fit.splits, fit.settings
     validated = fit.pool if splits.leaves_one_out else splits.rows(VALIDATION)
     if settings.automatic:
@@ -90,16 +93,16 @@ def _relearn(fit: Fit) -> Iterator[HeldOutRecipe]:
     else:
         took_part = len(textbook.candidate_rules(cases, splits, settings)) > 1
     if not took_part:
-        yield HeldOutRecipe(fit.recipe, validated)
-        return
+        return [HeldOutRecipe(fit.recipe, validated)]
     others = np.setdiff1d(np.flatnonzero(splits.marks[0] != TEST), validated, assume_unique=True)
-    parts = list(_telling_folds(cases.take(validated), settings.random_state))
-    for kept, held in parts or [(np.empty(0, np.int64), np.arange(len(validated)))]:
+    parts, drawn = [], list(_telling_folds(cases.take(validated), settings.random_state))
+    for kept, held in drawn or [(np.empty(0, np.int64), np.arange(len(validated)))]:
         kept = np.sort(np.concatenate([others, validated[kept]]))
         if cases.has_groups_in_time:
             kept = kept[~np.isin(cases.units[kept], cases.units[validated[held]])]
         if len(splits.take(kept).pool(settings.refit)):
-            yield HeldOutRecipe(_learn_from(fit, kept), validated[held])
+            parts.append((kept, validated[held]))
+    return _learn_each(fit, parts)
 
 
 def _telling_folds(cases: Cases, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -113,6 +116,19 @@ def _telling_folds(cases: Cases, seed: int) -> Iterator[tuple[np.ndarray, np.nda
             return
 
 
-def _learn_from(fit: Fit, kept: np.ndarray) -> Recipe:
-    """Only the recipe is returned, so that one fold's index is freed before the next is built."""
-    return learn_fit(fit.cases.take(kept), fit.splits.take(kept), fit.settings, sampled=True).recipe
+def _learn_each(fit: Fit, parts: list[tuple[np.ndarray, np.ndarray]]) -> list[HeldOutRecipe]:
+    """Learn from the first of each pair of positions, for the second to be tried on.
+
+    Much of learning a distance takes one thread, so as many run at once as memory allows.
+    """
+    threads = thread_count(fit.settings.n_jobs)
+    together = max(1, min(threads, len(parts), _LEARNING_CELLS // fit.cases.table.values.size))
+    together = together if fit.settings.automatic else 1
+    settings = replace(fit.settings, n_jobs=threads // together)
+
+    def learn(part: tuple[np.ndarray, np.ndarray]) -> HeldOutRecipe:
+        kept, held = part
+        again = learn_fit(fit.cases.take(kept), fit.splits.take(kept), settings, sampled=True)
+        return HeldOutRecipe(again.recipe, held)  # and not the fit, whose index is then freed
+
+    return map_in_threads(learn, parts, together)

@@ -8,6 +8,7 @@ from nearwise.selection.automatic.axes import Axes
 from nearwise.selection.automatic.interpolation import hand_back, look_up
 from nearwise.selection.automatic.objective import AmountLoss, ClassLoss, batch_slopes
 from nearwise.selection.automatic.trend import Trend
+from nearwise.threads import stop_if_abandoned
 
 _BATCH, _QUERIES = 2048, 256
 _STEPS = (30, 400)
@@ -91,6 +92,7 @@ class Learner:
         parameters, mixing_energy = self.unpack(flat), self.unpack(energy).mixing
         steps = int(np.clip(1.6 * np.sqrt(len(rows)), *_STEPS))
         for step in range(1, steps + 1):
+            stop_if_abandoned()
             batch = random.choice(rows, min(len(rows), _BATCH), replace=False)
             gradient = self.gradient(parameters, batch)[1] + priors * flat
             momentum += 0.2 * (gradient - momentum)
