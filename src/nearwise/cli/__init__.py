@@ -1,7 +1,7 @@
 """The command line: one module a command, each of which parses, calls and prints.
 
-What commands share is in `inputs` and `outputs`. A command imports NumPy, polars and all that needs
-them only once it runs, so that `--help` is quick.
+What commands share is in `inputs`, `outputs` and `console`. A command imports NumPy, polars and all
+that needs them only once it runs, so that `--help` is quick.
 """
 
 import os
@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from cyclopts import App, CycloptsError, Parameter
 
 from nearwise import __version__
+from nearwise.cli import console
 from nearwise.cli.audit import audit
 from nearwise.cli.evaluate import evaluate
 from nearwise.cli.explain import explain
 from nearwise.cli.fit import fit
 from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
-from nearwise.cli.outputs import console
 from nearwise.cli.predict import predict
 from nearwise.cli.report import report
 from nearwise.errors import InputError

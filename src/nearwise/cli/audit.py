@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import (
     Data,
     DistanceOptions,
@@ -13,7 +14,6 @@ from nearwise.cli.inputs.options import (
     Output,
     ReadingOptions,
 )
-from nearwise.cli.outputs import console
 from nearwise.errors import InputError
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions

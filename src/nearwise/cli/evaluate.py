@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import (
     ComparisonOptions,
     Data,
@@ -13,7 +14,6 @@ from nearwise.cli.inputs.options import (
     Scheduler,
     Targets,
 )
-from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.tables.options import ReadOptions
 
@@ -51,8 +51,8 @@ def evaluate(
         A column of case weights. By default the one used in training, if the table has it.
     """
     from nearwise.cli.inputs.models import opened
+    from nearwise.cli.inputs.names import spellings, split_names
     from nearwise.cli.inputs.queries import look_ahead, read_queries
-    from nearwise.cli.inputs.settings import spellings, split_names
     from nearwise.cli.outputs.scorecard import Scorecard, print_scorecard
     from nearwise.model.settings import invalid
 
@@ -84,10 +84,11 @@ def evaluate(
 def _as_new_rows(
     fits: "FitSet", batches: Iterator["Batch"], targets: list[str], weight: str | None
 ) -> Iterator[Scored]:
+    from nearwise.cli.inputs.queries import tracked
     from nearwise.scoring.new_rows import NewRows, read_weights
 
     new_rows = NewRows(fits)
-    for batch in console.tracked(batches, "Scoring"):
+    for batch in tracked(batches, "Scoring"):
         frame = batch.frame()
         columns = [(frame, frame.resolve(name)) for name in targets]
         yield frame, new_rows.predict(frame, columns, read_weights(fits, frame, weight))

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import (
     Data,
     Flag,
@@ -12,7 +13,6 @@ from nearwise.cli.inputs.options import (
     SavedModel,
     Typed,
 )
-from nearwise.cli.outputs import console
 from nearwise.errors import InputError, notify
 from nearwise.tables.options import ReadOptions
 

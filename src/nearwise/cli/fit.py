@@ -3,6 +3,7 @@
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import (
     ComparisonOptions,
     Data,
@@ -14,7 +15,6 @@ from nearwise.cli.inputs.options import (
     Records,
     Scheduler,
 )
-from nearwise.cli.outputs import console
 from nearwise.errors import InputError
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions

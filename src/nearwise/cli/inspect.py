@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import Data, Flag, ReadingOptions
-from nearwise.cli.outputs import console
 from nearwise.errors import InputError, notify
 from nearwise.tables.options import ReadOptions
 from nearwise.wording import counted

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import (
     Data,
     DistanceOptions,
@@ -11,7 +12,6 @@ from nearwise.cli.inputs.options import (
     Output,
     ReadingOptions,
 )
-from nearwise.cli.outputs import console
 from nearwise.errors import notify
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions

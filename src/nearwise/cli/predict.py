@@ -12,7 +12,6 @@ from nearwise.cli.inputs.options import (
     Scheduler,
     Typed,
 )
-from nearwise.cli.outputs import console
 from nearwise.errors import InputError, notify
 from nearwise.files import check_outputs
 from nearwise.tables.options import ReadOptions
@@ -45,7 +44,7 @@ def predict(
     """
     check_outputs([output], [model, data])
     from nearwise.cli.inputs.models import opened, refuse_on_cluster
-    from nearwise.cli.inputs.queries import look_ahead, read_queries
+    from nearwise.cli.inputs.queries import look_ahead, read_queries, tracked
     from nearwise.cli.outputs.predictions import Predictions
     from nearwise.scoring.training_table import training_rows
     from nearwise.tables import check_destination, writing_batches
@@ -71,7 +70,7 @@ def predict(
                 "predictions flatter the model. fit --predictions saves each row predicted from "
                 "the others."
             )
-        batches = console.tracked(batches, "Predicting")
+        batches = tracked(batches, "Predicting")
         if output and is_workbook:
             from nearwise.cli.outputs.workbook import write_with_neighbors
 

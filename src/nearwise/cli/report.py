@@ -5,8 +5,8 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from nearwise.cli import console
 from nearwise.cli.inputs.options import MachineOptions, Records, SavedModel
-from nearwise.cli.outputs import console
 from nearwise.files import check_outputs
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.diagnostics.explain.routes import Columns, row_names
-from nearwise.diagnostics.explain.votes import RunSums
+from nearwise.diagnostics.run_sums import RunSums
 from nearwise.diagnostics.scored_rows import Labelled, ScoredRows, restore_outcomes, scored_rows
 from nearwise.errors import notify, option
 from nearwise.model.cases import Response

@@ -45,7 +45,8 @@ def column_uses(fits: FitSet) -> dict[str, str]:
         else:
             use = "date, as elapsed time" if field.kind == "date" else "number"
             use += "" if fit.settings.automatic else _SCALINGS[fit.settings.scale]
-            use += f"; {missing:,} missing, set to the centre" * bool(missing)
+            gap = "whose place is learned" if fit.settings.automatic else "set to the centre"
+            use += f"; {missing:,} missing, {gap}" * bool(missing)
         uses[field.name] = use
     for response in fits.responses:
         classes = f", {len(response.classes):,} classes" if response.classes else ""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Group, Parameter
 
+from nearwise.cli.inputs.names import split_names
 from nearwise.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -113,7 +114,6 @@ class ComparisonOptions:
         return [*self.segment, *filter(None, [self.compare])]
 
     def read(self, frame: "Frame") -> "Comparison":
-        from nearwise.cli.inputs.settings import split_names
         from nearwise.scoring.experience import read_comparison
 
         return read_comparison(frame, self.compare, split_names(self.segment, frame.names))

@@ -1,13 +1,14 @@
 """Reading the rows to ask a saved model about, typed as its training table was."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import polars as pl
 
+from nearwise.cli import console
 from nearwise.errors import InputError, listed, notify, option, unknown_name
 from nearwise.model.fitset import FitSet
 from nearwise.model.settings import invalid
@@ -15,6 +16,7 @@ from nearwise.space.frame import Frame
 from nearwise.tables import Reading, ReadOptions, read_batches
 from nearwise.tables.grid import Body, Grid
 from nearwise.tables.reading import with_types
+from nearwise.threads import reporting_progress
 
 
 class Batch(NamedTuple):
@@ -120,3 +122,19 @@ def _read_row(fits: FitSet, values: dict[str, str], options: ReadOptions) -> Rea
     kept = ("decimal", "percent", "date_order", "missing", "not_missing")
     about_values = ReadOptions(**{name: getattr(options, name) for name in kept})
     return with_types(Body(grid, cells, pl.Series([0])), about_values, _formats(fits), None)
+
+
+def tracked(batches: Iterable[Batch], description: str) -> Iterator[Batch]:
+    """Pass on a file's batches, showing how much of it is done."""
+    with console.progress_bar(description) as advance:
+        start = 0.0
+        for batch in batches:
+            end = batch.reading.fraction_done
+
+            def within(done: int, total: int, start: float = start, end: Any = end) -> None:
+                advance(start + ((end or 0) - start) * done / total, end and 1)
+
+            with reporting_progress(within):
+                yield batch
+            within(1, 1)
+            start = end or 0.0

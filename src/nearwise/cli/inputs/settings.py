@@ -1,11 +1,12 @@
 """From the options' text to the settings that fitting takes."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from nearwise.cli.inputs.names import split_names
 from nearwise.cli.inputs.options import DistanceOptions, MachineOptions, ModelOptions
 from nearwise.errors import InputError, listed, option
 from nearwise.fitting.layout import Layout
@@ -56,17 +57,6 @@ def layout_for(frame: Frame, distance: DistanceOptions, roles: dict[str, Any]) -
         roles={**roles, "id": distance.id},
         drop_counters=True,
     )
-
-
-def split_names(items: Sequence[str], known: Container[str]) -> list[str]:
-    """Names given one by one or with commas between. A column's own name may hold a comma."""
-    parts = ([item] if item in known else item.split(",") for item in items)
-    return [name if name in known else name.strip() for part in parts for name in part if name]
-
-
-def spellings(items: Sequence[str]) -> set[str]:
-    """Every name that the items may stand for, before the table's columns are known."""
-    return {*items, *split_names(items, ())}
 
 
 def assignments(name: str, items: Sequence[str]) -> dict[str, float]:

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from nearwise.cli import console
+from nearwise.cli.inputs.names import spellings
 from nearwise.cli.inputs.options import DistanceOptions, MachineOptions, ModelOptions
-from nearwise.cli.inputs.settings import Request, interpret, spellings
-from nearwise.cli.outputs import console
+from nearwise.cli.inputs.settings import Request, interpret
 from nearwise.errors import InputError, notify
 from nearwise.fitting.layout import no_usable_predictor
 from nearwise.fitting.notices import varying_columns

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec.structs import asdict
 
+from nearwise.cli.console import by_target, say, say_table
 from nearwise.cli.inputs.training import Training
-from nearwise.cli.outputs.console import by_target, say, say_table
 from nearwise.cli.outputs.scorecard import Scorecard, print_scorecard, title
 from nearwise.diagnostics.leaks import find_leaks
 from nearwise.errors import listed, notify, option

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nearwise.cli.outputs.console import say, say_columns, say_table
+from nearwise.cli.console import say, say_columns, say_table
 from nearwise.model.cases import Response
 from nearwise.model.fitset import FitSet
 from nearwise.scoring.evaluation import Predicted

@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.compiling import kernel
-from nearwise.diagnostics.explain.votes import RunSums
+from nearwise.diagnostics.run_sums import RunSums
 from nearwise.model.corrections import Ratio, Shift
 from nearwise.model.model import Model, QueryBatch
 from nearwise.rules import robust

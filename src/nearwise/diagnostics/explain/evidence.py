@@ -3,7 +3,8 @@
 import numpy as np
 
 from nearwise.diagnostics.explain.trend import detrended_batch
-from nearwise.diagnostics.explain.votes import RunSums, Vote
+from nearwise.diagnostics.explain.votes import Vote
+from nearwise.diagnostics.run_sums import RunSums
 from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Results

@@ -5,7 +5,8 @@ import numpy as np
 from nearwise.diagnostics.audit.outcomes import outcome_checks
 from nearwise.diagnostics.explain.influence import FAR_MOVE, usual_spread
 from nearwise.diagnostics.explain.routes import Route
-from nearwise.diagnostics.explain.votes import RunSums, Vote, vote_of
+from nearwise.diagnostics.explain.votes import Vote, vote_of
+from nearwise.diagnostics.run_sums import RunSums
 from nearwise.model.fit import Fit, once_per_fit
 from nearwise.model.model import QueryBatch
 from nearwise.model.readout import Results

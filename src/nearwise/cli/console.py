@@ -9,14 +9,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from nearwise.errors import Notice, at_command_line
 from nearwise.tables.text import printable
 from nearwise.wording import number
-
-if TYPE_CHECKING:
-    from nearwise.cli.inputs.queries import Batch
 
 _QUIET_SECONDS = 0.5  # shorter work gets no progress bar
 command_line = ContextVar("command_line", default="")
@@ -110,30 +107,12 @@ def progress(description: str) -> Iterator[None]:
     """Show a bar for the long searches within the block."""
     from nearwise.threads import reporting_progress
 
-    with _bar(description) as advance, reporting_progress(advance):
+    with progress_bar(description) as advance, reporting_progress(advance):
         yield
 
 
-def tracked(batches: Iterable["Batch"], description: str) -> Iterator["Batch"]:
-    """Pass on a file's batches, showing how much of it is done."""
-    from nearwise.threads import reporting_progress
-
-    with _bar(description) as advance:
-        start = 0.0
-        for batch in batches:
-            end = batch.reading.fraction_done
-
-            def within(done: int, total: int, start: float = start, end: Any = end) -> None:
-                advance(start + ((end or 0) - start) * done / total, end and 1)
-
-            with reporting_progress(within):
-                yield batch
-            within(1, 1)
-            start = end or 0.0
-
-
 @contextmanager
-def _bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
+def progress_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
     """A function of (done, total) that draws a bar, if standard error is a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
