@@ -87,7 +87,7 @@ def coverage(model: Any, *, target: str | None = None, ax: Axes | None = None) -
 def lift(model: Any, *, target: str | None = None, ax: Axes | None = None) -> Figure:
     """Actual and predicted means, or rates, by decile of the prediction."""
     subject = _subject(model, target, "regression")
-    return draw(lift_figures.lift, bands.experience(subject).lift(), subject.exposure, ax=ax)
+    return draw(lift_figures.lift, subject.experience.lift(), subject.exposure, ax=ax)
 
 
 def double_lift(

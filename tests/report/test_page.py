@@ -4,6 +4,7 @@ import matplotlib as mpl
 import numpy as np
 import polars as pl
 import pytest
+from bs4 import BeautifulSoup
 
 import nearwise as nw
 from nearwise.cli import main
@@ -186,3 +187,17 @@ def test_a_comparison_that_cannot_be_made_is_refused(lots, written, target, opti
     kind = nw.KNNClassifier if target == "grade" else nw.KNNRegressor
     with pytest.raises(nw.InputError, match=message):
         written(kind(5, features=["heat", "line"]).fit(lots, target), **options)
+
+
+def test_the_current_model_scores_the_same_in_the_report_as_a_rate_or_an_amount(tmp_path):
+    random = np.random.default_rng(0)
+    age, years = random.uniform(18, 80, 2000), random.uniform(0.1, 1, 2000)
+    rate = 20 / age
+    table = pl.DataFrame({"age": age, "years": years, "claims": random.poisson(rate * years)})
+    model, tables = nw.KNNRegressor(50, exposure="years").fit(table, "claims"), []
+    for current in (rate, rate * years):
+        model.report(path := tmp_path / "report.html", current=current)
+        page = BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
+        tables.append([cells_of(each) for each in page.select("table")])
+    assert any("Current model" in row for cells in tables[0] for row in cells)
+    assert tables[0] == tables[1]

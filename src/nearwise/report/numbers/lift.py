@@ -1,4 +1,4 @@
-"""The pricing tables of a subject's honest predictions."""
+"""A subject's honest predictions set against another model's."""
 
 from typing import NamedTuple
 
@@ -14,25 +14,20 @@ class DoubleLift(NamedTuple):
     bands: Rows
 
 
-def experience(subject: Subject) -> Experience:
-    return Experience(subject.fit).add(subject.predicted, subject.comparison)
-
-
 def double_lift(subject: Subject) -> DoubleLift | None:
     """Against the user's current model, or else the offset, or else the textbook model."""
     fits, ours = subject.fits, subject.predicted
-    current = subject.comparison.current
-    if not current:
-        if "offset" in fits.roles:
-            name, theirs = fits.roles["offset"], ours._replace(estimates=np.ones(len(ours.rows)))
-        elif subject.textbook:
-            name, theirs = "Textbook model", subject.textbook
-        else:
-            return None
-        current = Column(Field(name, "number"), np.full(len(fits.table), np.nan))
-        current.values[theirs.rows] = theirs.amounts
-        ours = ours.take(np.isin(ours.rows, theirs.rows))
+    if current := subject.comparison.current:
+        return DoubleLift(current.field.name, subject.experience.double_lift())
+    if "offset" in fits.roles:
+        name, theirs = fits.roles["offset"], ours._replace(estimates=np.ones(len(ours.rows)))
+    elif subject.textbook:
+        name, theirs = "Textbook model", subject.textbook
+    else:
+        return None
+    rival = Column(Field(name, "number"), np.full(len(fits.table), np.nan))
+    rival.values[theirs.rows] = theirs.amounts
+    ours = ours.take(np.isin(ours.rows, theirs.rows))
     if not len(ours.rows):
         return None
-    bands = Experience(subject.fit).add(ours, Comparison(current)).double_lift()
-    return DoubleLift(current.field.name, bands)
+    return DoubleLift(name, Experience(subject.fit).add(ours, Comparison(rival)).double_lift())

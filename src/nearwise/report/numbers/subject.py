@@ -13,7 +13,7 @@ from nearwise.model.fitset import FitSet
 from nearwise.report.numbers import large
 from nearwise.scoring import metrics
 from nearwise.scoring.evaluation import Predicted, honest
-from nearwise.scoring.experience import Comparison
+from nearwise.scoring.experience import Comparison, Experience
 from nearwise.selection.learning import textbook_twin
 
 
@@ -69,10 +69,13 @@ class Subject:
         scores = {"model": self._tally.scores()}
         if self.textbook and len(self.textbook.rows):
             scores["textbook"] = metrics.measure(self.textbook, overall)
-        if current := self.comparison.current:
-            theirs = self.predicted.of_amounts(current.values[self.predicted.rows])
-            scores["current"] = metrics.measure(theirs, overall)
+        if self.comparison.current:
+            scores["current"] = self.experience.current.scores()
         return scores | {"baseline": metrics.measure(self.predicted.of_baseline(), overall)}
+
+    @cached_property
+    def experience(self) -> Experience:
+        return Experience(self.fits.overall_fit(self.response)).add(self.predicted, self.comparison)
 
     @property
     def beats_baseline(self) -> bool:

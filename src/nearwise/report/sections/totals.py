@@ -15,7 +15,7 @@ _FAR_FROM_TOTAL = 0.1
 
 
 def section(subject: Subject, plan: Plan) -> Section | None:
-    svg, experience = plan.easel.svg, lift.experience(subject)
+    svg, experience = plan.easel.svg, subject.experience
     bands, per = _sharable(experience.lift(), plan), subject.exposure
     if not len(bands["rows"]):
         return None
