@@ -14,6 +14,12 @@ import nearwise as nw
 PEERS = {"grid_knn": "Grid-searched KNN", "boosting": "Boosting", "catboost": "CatBoost"}
 
 
+def our_model(classes, options, **settings):
+    """The automatic model, or the textbook one if the options say so."""
+    name = "KNNClassifier" if classes else "KNNRegressor"
+    return getattr(nw, name if options.textbook else "Auto" + name)(**settings)
+
+
 def make_model(name, X, classes, loss="squared"):
     """A model with its defaults, other than the loss."""
     if name == "nearwise":

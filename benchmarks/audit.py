@@ -15,6 +15,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import public_tables
+from accuracy_peers import our_model
 from markdown_tables import print_table, progress
 from public_tables import remembered, tasks
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -105,11 +106,6 @@ FAULTS = {
 }
 
 
-def make_model(classes, options):
-    name = "KNNClassifier" if classes else "KNNRegressor"
-    return getattr(nw, name if options.textbook else "Auto" + name)()
-
-
 def contest(fault, options):
     """The mean average precision of the audit and of the peer, and who is ahead how often."""
     plant, classes, peer = FAULTS[fault]
@@ -121,7 +117,7 @@ def contest(fault, options):
         if classes is None:  # isolation does not depend on the model, so the quickest fit serves
             scores = nw.KNNRegressor(n_neighbors=1).fit(X, y).audit().rows["isolation_score"]
         else:
-            scores = make_model(classes, options).fit(X, y).audit().rows["outcome_score"]
+            scores = our_model(classes, options).fit(X, y).audit().rows["outcome_score"]
         results.append([average_precision_score(hit, each) for each in (scores, peer(X, y))])
         progress(fault, task.name, *results[-1])
     ours, theirs = np.transpose(results)
@@ -170,7 +166,7 @@ def flagged_shares(options, rows=2000):
         spoiled_y[wrong] = gross[wrong]
         spoiled_X[far, 0] *= 100
         clean, outcomes, cells = (
-            make_model(classes, options).fit(*table).audit().rows["flag"]
+            our_model(classes, options).fit(*table).audit().rows["flag"]
             for table in ((X, y), (X, spoiled_y), (spoiled_X, y))
         )
         shares = outcomes[wrong].mean(), cells[far].mean()
@@ -191,7 +187,7 @@ def race_datalab(columns, options):
     from cleanlab import Datalab
 
     X, y = large_table(50_000, columns)
-    model = make_model(True, options).fit(X, y)
+    model = our_model(True, options).fit(X, y)
 
     def datalab():
         with contextlib.redirect_stdout(io.StringIO()):
@@ -203,7 +199,7 @@ def race_datalab(columns, options):
 
 def cost(options):
     # Memory first, while the process's peak is still ours. This also loads the kernels.
-    make_model(True, options).fit(*large_table(1_000_000, 20)).audit()
+    our_model(True, options).fit(*large_table(1_000_000, 20)).audit()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print_table(
         ["Audit of a fitted model", "nearwise", "Datalab", "Times faster"],

@@ -15,6 +15,7 @@ from statistics import geometric_mean
 import numpy as np
 import pandas as pd
 import public_tables
+from accuracy_peers import our_model
 from markdown_tables import print_table, progress
 from public_tables import remembered, tasks
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -70,18 +71,13 @@ def set_figures(sets, y):
     return sets[np.arange(len(y)), y].mean(), sets.sum(axis=1).mean()
 
 
-def make_model(classes, options, **settings):
-    name = "KNNClassifier" if classes else "KNNRegressor"
-    return getattr(nw, name if options.textbook else "Auto" + name)(**settings)
-
-
 def compare_ranges(options, classes):
     figures, results, large = set_figures if classes else interval_figures, [], []
     for task in tasks(options, classes):
         name, X, y, _ = task
         ours, theirs, actual = [], [], []
         for train, test in task.splits():
-            model = make_model(classes, options).fit(X.iloc[train], y[train])
+            model = our_model(classes, options).fit(X.iloc[train], y[train])
             ask = model.predict_set if classes else model.predict_interval
             ours.append(ask(X.iloc[test], LEVEL))
             theirs.append(mapie_ranges(X, y, train, test, classes))
@@ -110,7 +106,7 @@ def compare_limits(options):
         name, X, y, _ = task
         errors = {question: [] for question in QUESTIONS}
         for train, test in task.splits():
-            model = make_model(False, options).fit(X.iloc[train], y[train])
+            model = our_model(False, options).fit(X.iloc[train], y[train])
             for question, shares in QUESTIONS.items():
                 lower, upper = (share and np.quantile(y[train], share) for share in shares)
                 outside = (y < (-np.inf if lower is None else lower)) | (
@@ -129,7 +125,7 @@ def costs(classes, X, options, rows):
     noise = np.random.default_rng(0).normal(scale=0.2 + 0.2 * np.abs(X[:, 1]))
     y = np.sin(2 * X[:, 0]) + X[:, 1] + noise
     y = y > np.median(y) if classes else y
-    model = make_model(classes, options, n_jobs=1)
+    model = our_model(classes, options, n_jobs=1)
     ask = model.predict_set if classes else model.predict_interval
     first_uses = partial(model.fit, X[:rows], y[:rows]), partial(ask, X[:1])
     fitting, calibrating = best_times(*first_uses, rounds=2, clock=time.process_time)

@@ -86,6 +86,5 @@ def _to_score(fits: FitSet, X: Any, y: Any, sample_weight: Any) -> list[np.ndarr
     if not (known := ~np.isnan(actual).any(axis=1) & (weights > 0)).any():
         raise InputError("No row has both an outcome and a weight, so there is nothing to score.")
     queries = fits.queries(frame)
-    predicted = [(r.classes, fits.predict(r, queries)) for r in fits.responses]
-    codes = [np.searchsorted(classes, each) if classes else each for classes, each in predicted]
-    return [actual[known], np.column_stack(codes)[known], weights[known]]
+    predicted = np.column_stack([fits.decide(response, queries) for response in fits.responses])
+    return [actual[known], predicted[known], weights[known]]

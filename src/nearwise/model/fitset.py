@@ -41,9 +41,9 @@ class Queries(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Queries":
         return take_rows(self, rows)
 
-    def fingerprints(self) -> np.ndarray:
-        """(m,) hashes, equal for rows that must get the same prediction."""
-        return hash_rows(*(array for array in self if array is not None))
+    def fingerprints(self, *also: np.ndarray) -> np.ndarray:
+        """(m,) hashes, equal for rows that must get the same prediction and agree in `also`."""
+        return hash_rows(*(array for array in self if array is not None), *also)
 
 
 class FitSet(Struct):
@@ -159,13 +159,17 @@ class FitSet(Struct):
 
     def predict(self, response: Response, queries: Queries) -> np.ndarray:
         """(m,) amounts or labels."""
+        return response.restore(self.decide(response, queries))
+
+    def decide(self, response: Response, queries: Queries) -> np.ndarray:
+        """(m,) amounts or class codes."""
         if not response.classes:
             return self.estimate(response, queries)
 
         def codes(fit: Fit, part: Queries) -> np.ndarray:
             return fit.model.estimate(part.values, finish=response.decide)
 
-        return response.restore(self.apply(codes, response, queries))
+        return self.apply(codes, response, queries)
 
     def check(self) -> None:
         require(self.overall and len(self.extras) == len(self.table), "a part is missing")

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from msgspec.structs import replace
 
-from nearwise.model.fitset import FitSet, Queries
+from nearwise.model.fitset import FitSet
 from nearwise.space.frame import Frame
-from nearwise.space.hashing import hash_rows
 
 
 def training_rows(
@@ -38,7 +37,7 @@ def training_rows(
     if our_keys.sum() != their_keys.sum():  # spares most other tables the sorting
         return None
     rows[:] = -1
-    _pair(rows, _whole_rows(ours, learned), _whole_rows(theirs, given))
+    _pair(rows, ours.fingerprints(*learned.T), theirs.fingerprints(*given.T))
     _pair(rows, our_keys, their_keys)
     return rows if (rows >= 0).all() and agree(rows).all() else None
 
@@ -53,10 +52,6 @@ def _outcomes(
         learned[cases.rows, position] = cases.outcomes
         given[:, position] = frame.conform([replace(cases.response.field, name=column)])[:, 0]
     return learned, given
-
-
-def _whole_rows(queries: Queries, outcomes: np.ndarray) -> np.ndarray:
-    return hash_rows(*(array for array in queries if array is not None), *outcomes.T)
 
 
 def _pair(rows: np.ndarray, our_keys: np.ndarray, their_keys: np.ndarray) -> None:
