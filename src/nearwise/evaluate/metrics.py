@@ -16,6 +16,7 @@ from nearwise.stats import RELATIVE_TIE
 
 MAX_LEVELS = 2**16  # of a ranking, which then fixes an area to five decimals
 NOTABLY_LESS = 0.98  # of a loss: a smaller gain is not worth a remark
+_CLOSE = 0.1  # of the actual amount: the margin that valuers quote a hit rate for
 _MIN_BIAS = 0.5  # of the RASE; a mean error this large is a quarter of the squared error
 _BIAS_ERRORS = 4.0  # standard errors, which skewed amounts seldom pass by chance
 _MIN_BIAS_ROWS = 10  # fewer may agree by luck
@@ -48,6 +49,12 @@ class Ranking:
     def from_the_top(self) -> np.ndarray:
         """(amounts, levels + 1): running totals from 0, the highest score first."""
         return np.pad(np.cumsum(self.totals[:, ::-1], axis=1), ((0, 0), (1, 0)))
+
+    def median(self) -> float:
+        """Of the scores, weighted by the first amount. An even split gives the midpoint."""
+        shares = np.cumsum(self.totals[0]) / self.totals[0].sum()
+        middle = np.searchsorted(shares, [0.5 - RELATIVE_TIE, 0.5 + RELATIVE_TIE])
+        return float(self.scores[middle].mean())
 
     def bands(self, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Up to `count` bands with equal parts of the first amount: lows, highs and totals."""
@@ -100,6 +107,7 @@ class Tally:
         self._sums: dict[str, float] = defaultdict(float)
         self._rankings: dict[int, Ranking] = defaultdict(Ranking)  # by class; one for amounts
         self._tied: dict[int, float] = defaultdict(float)  # likewise: see `lookalike_area`
+        self._relative_errors = Ranking()
         self._origin = self._unit = 0.0  # from the first batch, to keep the sums well scaled
         self._gain_unit = 0.0
         self.count = 0
@@ -138,7 +146,10 @@ class Tally:
             )
         means = {name: total / self._sums["one"] for name, total in self._sums.items()}
         scores = headline(means, means.get("square", 0) - means.get("centred", 0) ** 2)
-        scores |= self._class_scores() if self._response.classes else self._pricing_scores(means)
+        if self._response.classes:
+            scores |= self._class_scores()
+        else:
+            scores |= self._percentage_scores(means) | self._pricing_scores(means)
         if self._weighs_mistakes:
             scores["mean_cost"] = means["cost"]
         scores["loss"] = means["loss"]
@@ -204,6 +215,11 @@ class Tally:
         terms |= {"negative": actual < 0, "zero": actual == 0, "residual": actual - expected}
         if actual.min() < 0:
             return terms
+        if actual.all():
+            with np.errstate(over="ignore"):
+                relative = np.abs(actual - expected) / actual
+            self._relative_errors.add(relative, weights)
+            terms["close"] = relative <= _CLOSE * (1 + RELATIVE_TIE)
         curve = rounded(expected / sizes), weights * sizes, weights * actual
         self._rankings[0].add(*curve)
         self._tied[0] += predicted.lookalike_area(*curve)
@@ -213,6 +229,13 @@ class Tally:
         for name, power in powers.items():
             terms[f"{name}_deviance"] = sizes * deviance(actual / sizes, rates, power)
         return terms | {"actual": actual, "expected": expected}
+
+    def _percentage_scores(self, means: dict[str, float]) -> dict[str, float]:
+        """Errors as shares of the actual amounts, if all of those are positive."""
+        if means["negative"] or means["zero"]:
+            return {}
+        median = self._relative_errors.median()
+        return {"median_percentage_error": median, "within_10_percent": means["close"]}
 
     def _pricing_scores(self, means: dict[str, float]) -> dict[str, float]:
         """Only amounts that are never negative have these, and only positive ones have gamma."""
