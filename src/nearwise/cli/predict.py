@@ -78,8 +78,7 @@ def predict(
                 "the others.",
             )
         predicted = (
-            (batch, beside_input(batch.reading, predictor.predict(batch.frame()), fitted))
-            for batch in tracked(batches, "Predicting")
+            (batch, predictor.predict(batch.frame())) for batch in tracked(batches, "Predicting")
         )
         if output and is_workbook:
             from nearwise.cli.predictions import write_with_neighbors
@@ -87,6 +86,6 @@ def predict(
             write_with_neighbors(fitted, predicted, output)
         else:
             with writing_batches(output) as write:
-                for batch, table in predicted:
-                    write(table, batch.reading)
+                for batch, by_target in predicted:
+                    write(beside_input(batch.reading, by_target, fitted), batch.reading)
     predictor.finish()

@@ -65,7 +65,9 @@ class BatchPredictor:
     def finish(self) -> None:
         """Say which columns and how many rows were unlike the training table's."""
         self._unfamiliar.notify()
-        if self._far:
+        if self._far == self._rows == 1:
+            notify("far_from_data", "This row is outside the training data, and so less sure.")
+        elif self._far:
             notify(
                 "far_from_data",
                 f"Outside the training data, and so less sure: {self._far:,} of the "

@@ -17,7 +17,7 @@ from nearwise.io.reading import Reading
 from nearwise.io.text import printable
 from nearwise.io.writing.delimited import csv_writer
 from nearwise.io.writing.parquet import parquet_writer
-from nearwise.io.writing.xlsx import sheet_writer, workbook
+from nearwise.io.writing.xlsx import Formats, sheet_writer, workbook
 
 _SEPARATORS = {".csv": ",", ".txt": ",", ".tsv": "\t"}
 
@@ -64,10 +64,12 @@ def write_table(
         write(frame, like)
 
 
-def write_workbook(sheets: Mapping[str, pl.DataFrame], path: PathLike) -> None:
-    """Write tables as the sheets of an xlsx file."""
+def write_workbook(
+    sheets: Mapping[str, pl.DataFrame], path: PathLike, formats: Formats | None = None
+) -> None:
+    """Write tables as the sheets of an xlsx file, with any number formats by sheet and column."""
     with replacing(path) as file:
-        file.write(workbook(sheets))
+        file.write(workbook(sheets, formats))
 
 
 @contextmanager
