@@ -195,7 +195,8 @@ def test_the_score_that_a_setting_aims_at_leads(run, summary, loans, options, le
     assert lead in result["aim"]["message"] and result["aim"]["message"] in page()
     assert "is right for" not in page()
     printed = flowing(run("evaluate m.nearwise", options.split()[0]).out)
-    assert f"scored {result['aim']['message']} automatic baseline mean " in printed
+    assert f"scored {result['aim']['message']}" in printed
+    assert "automatic baseline mean " in printed
 
 
 def test_a_threshold_that_no_row_reaches_is_not_blamed_on_too_few_rows(summary, loans):

@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
 _LEAST_VALUABLE = 10
 _TITLES = {
-    "data_value": "The rows that help predictions least (below 0, they harm them)",
-    "importance": "How much worse predictions get when a column is shuffled",
+    "data_value": "The rows that help predictions least. Check any below 0, which harm them",
+    "importance": "Which columns matter: how much worse predictions get when a column is shuffled",
     "stress": "The model and the best rule as each problem is added to the table",
 }
 

@@ -1,19 +1,22 @@
-"""What `fit` and `evaluate` print: a model's description and scorecards, as text."""
+"""What `fit` and `evaluate` print: the answer, what to look into, the scores, then the method."""
 
 import re
 import textwrap
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from nearwise.cli.console import say, say_columns, say_table
 from nearwise.params import PRICING_SCORES
-from nearwise.wording import ranges_in_words
+from nearwise.wording import counted, percent, ranges_in_words
 
 TITLES = {
-    "rase": "RASE",
+    "rase": "RMSE (RASE)",
     "r2": "R²",
-    "mae": "MAE",
+    "mae": "average miss (MAE)",
+    "median_percentage_error": "median % error",
+    "within_10_percent": "within 10%",
     "brier": "Brier",
     "roc_auc": "ROC AUC",
     "mean_steps": "mean steps off",
@@ -23,45 +26,90 @@ TITLES = {
     "actual_over_expected": "actual/expected",
     "actual_over_current": "actual/current",
 }
+_SHARES = {
+    "median_percentage_error",
+    "within_10_percent",
+    "misclassification",
+    "balanced_accuracy",
+    "precision",
+    "recall",
+}
 _MAIN_SCORES: dict[str, tuple[str, ...]] = {
     "regression": ("rase", "r2", "mae"),
     "classification": ("misclassification", "brier", "log_loss"),
 }
+_APART = {
+    "groups": "without its own group",
+    "time": "from earlier rows only",
+    "copies": "without its copies",
+}
 _WIDEST_MATRIX = 30  # classes; with more, only the commonest mistakes are listed
+_MAX_COLUMNS = 30  # with a line for each of more, the answer would scroll off the screen
 
 
 def print_summary(summary: dict[str, Any]) -> None:
+    size = f"{summary['file']}: {counted(summary['rows'], 'row')}"
     if "partitions" in summary:
-        _print_partitioned(summary)
+        say(f"{size} in {counted(summary['partitions'], 'partition')}", "")
+        count = counted(summary["scores"]["count"], "row")
+        print_scorecard(summary, f"Scores on {count}, each predicted from all the others")
+        say("", f"Each prediction is {summary['in_words']}.")
         return
-    say(f"{summary['file']}: {summary['rows']:,} rows", "", "Columns")
-    say_table(["name", "use"], summary["columns"].items())
-    for result in summary.get("targets", [summary]):
+    say(size)
+    results = summary.get("targets", [summary])
+    for result in results:
         say()
-        _print_by_k(result)
-        say("", f"Predicting {result['target']}: {result['in_words']}.")
-        source = "test rows" if "test" in result["by_k"] else "rows that took no part in any choice"
-        say(f"Scores on {result['scores']['count']:,} {source}")
-        print_scorecard(result)
+        print_scorecard(result, _scored_rows(result))
         if "groups" in result:
-            names = _MAIN_SCORES[result["task"]]
-            if "aim" in result:
-                names = (result["aim"]["score"], *names)
-            say("", f"A model for each {result['by']}")
-            rows = [
-                [g["group"], g["rows"], g["k"], *map(g["scores"].get, names)]
-                for g in result["groups"]
-            ]
-            say_table([result["by"], "rows", "k", *(title(n) for n in names)], rows)
+            _print_groups(result)
+    say("", "Columns")
+    _print_columns(summary["columns"])
+    for result in results:
+        say()
+        _print_wrapped(f"Each prediction of {result['target']!r} is {_basis(result)}.")
+        if result["model"] == "textbook":  # where k is all that was chosen
+            say()
+            _print_by_k(result)
 
 
-def _print_partitioned(summary: dict[str, Any]) -> None:
-    say(
-        f"{summary['file']}: {summary['rows']:,} rows in {summary['partitions']:,} partitions",
-        f"Predicting {summary['target']}: {summary['in_words']}.",
-        f"Scores on {summary['scores']['count']:,} rows, each predicted from all the others",
-    )
-    print_scorecard(summary)
+def _scored_rows(result: dict[str, Any]) -> str:
+    count = result["scores"]["count"]
+    if "test" in result["by_k"]:
+        return f"Scores on {counted(count, 'test row')}"
+    how = _APART.get(result["separation"], "as if it were new")
+    return f"Scores on {counted(count, 'row')}, each predicted {how}"
+
+
+def _basis(result: dict[str, Any]) -> str:
+    method, k = result["method"], result["k"]
+    if method["group_models"]:
+        words = f"based on similar rows with the same {result['by']!r}"
+    elif result["model"] == "textbook":
+        return result["in_words"]
+    else:
+        words = f"based on {counted(k, 'similar row')}"
+    return f"{words}, each adjusted for how it differs" if method["trend"] else words
+
+
+def _print_columns(uses: dict[str, str]) -> None:
+    if len(uses) <= _MAX_COLUMNS:
+        say_table(["name", "use"], uses.items())
+        return
+    by_use = defaultdict(list)
+    for name, use in uses.items():
+        by_use[use].append(name)
+    for use, names in sorted(by_use.items()):
+        more = f" and {len(names) - _MAX_COLUMNS:,} more" if len(names) > _MAX_COLUMNS else ""
+        _print_wrapped(f"{use}: {', '.join(names[:_MAX_COLUMNS])}{more}", "  ", hanging="    ")
+
+
+def _print_groups(result: dict[str, Any]) -> None:
+    names = _MAIN_SCORES[result["task"]]
+    if "aim" in result:
+        names = (result["aim"]["score"], *names)
+    say("", f"A model for each {result['by']}")
+    rows = [[g["group"], g["rows"], g["k"], *map(g["scores"].get, names)] for g in result["groups"]]
+    say_table([result["by"], "rows", "k", *map(title, names)], rows)
 
 
 def _print_by_k(result: dict[str, Any]) -> None:
@@ -85,23 +133,29 @@ def _print_by_k(result: dict[str, Any]) -> None:
         name = names[0] if plain else "loss"
         columns = {f"{split} {title(name)}": s[name] for split, s in splits.items()}
     apart = {"groups": ", groups apart", "time": ", from earlier rows", "copies": ", copies apart"}
-    scheme = "held-out folds" if result["model"] == "automatic" else result["validation"]
-    say(f"{result['target']} by k{scope} ({scheme}{apart.get(result['separation'], '')})")
+    scheme = result["validation"] + apart.get(result["separation"], "")
+    say(f"{result['target']} by k{scope} ({scheme})")
     is_best = result["k"] == result["best_k"]
     marks = np.where(np.array(first["k"]) == result["k"], "<- best" if is_best else "<- in use", "")
     say_table(["k", *columns, ""], zip(first["k"], *columns.values(), marks.tolist(), strict=True))
     as_good = ranges_in_words(result["as_good_k"], first["k"])
     say(f"  As good as the best, within noise: k = {as_good}.")
-    if result["model"] == "automatic" and not is_best:
-        say("  k was chosen together with the rest of the model, on other folds than these.")
 
 
 def title(name: str) -> str:
     return TITLES.get(name, name.replace("_", " "))
 
 
-def print_scorecard(result: dict[str, Any]) -> None:
-    """Print a scorecard's result: the scores, the remarks on them, and then the tables."""
+def _shown(name: str, score: float | None) -> object:
+    return percent(score, 1) if name in _SHARES and score is not None else score
+
+
+def print_scorecard(result: dict[str, Any], heading: str = "Scores") -> None:
+    """Print a scorecard's result: the answer, the remarks on it, and then the tables."""
+    _print_wrapped(result["answer"])
+    for remark in result["remarks"]:
+        say()
+        _print_wrapped(f"Look: {remark['message']}")
     rivals = ["textbook", "current"] if result.get("comparable") else ["textbook"]
     models = {result["model"]: result["scores"]}
     models |= {name: result[name] for name in (*rivals, "baseline") if name in result}
@@ -109,16 +163,15 @@ def print_scorecard(result: dict[str, Any]) -> None:
     names = [name for name in result["scores"] if name not in hidden]
     if aim := result.get("aim"):
         names = list(dict.fromkeys([aim["score"], *names]))
-        _print_wrapped(aim["message"], indent="  ")
-    say_table(["", *models], [[title(n), *(s.get(n) for s in models.values())] for n in names])
-    say("  The baseline ignores the predictors.")
+    say("", heading)
+    rows = [[title(n), *(_shown(n, scores.get(n)) for scores in models.values())] for n in names]
+    say_table(["", *models], rows)
+    textbook = "The textbook model is plain nearest neighbours. " if "textbook" in result else ""
+    say(f"  {textbook}The baseline ignores the predictors.")
     if "positive" in result:
         say(f"  Precision and recall are of the class {result['positive']!r}.")
     elif "classes" in result:
         say("  Precision and recall are means over the classes.")
-    for remark in result["remarks"]:
-        say()
-        _print_wrapped(f"Look: {remark['message']}")
     if "confusion" in result:
         say()
         _print_confusion(np.array(result["confusion"]), list(map(str, result["classes"])))
@@ -130,11 +183,12 @@ def print_scorecard(result: dict[str, Any]) -> None:
         _print_rows("Double lift, by decile of expected over current", result["double_lift"])
 
 
-def _print_wrapped(text: str, indent: str = "") -> None:
+def _print_wrapped(text: str, indent: str = "", hanging: str = "") -> None:
     # An option stays on one line with its value, so that it can be copied.
     text = re.sub(r"(--[a-z-]+) ", "\\1\0", text)
-    lines = textwrap.wrap(text, 100, break_on_hyphens=False, break_long_words=False)
-    say(*(indent + line.replace("\0", " ") for line in lines))
+    wrapper = textwrap.TextWrapper(100, indent, hanging)
+    wrapper.break_on_hyphens = wrapper.break_long_words = False
+    say(*(line.replace("\0", " ") for line in wrapper.wrap(text)))
 
 
 def _print_rows(heading: str, rows: dict[str, list[Any]]) -> None:

@@ -29,6 +29,7 @@ from nearwise.diagnostics.remarks import (
     Assessment,
     ScoredBatch,
     aim_in_words,
+    answer_in_words,
     baseline_in_words,
     remarks,
 )
@@ -223,6 +224,7 @@ class Scorecard:
                 rivals["current"] = experience.current.scores()
                 result["comparable"] = assessed.is_comparable
                 result["double_lift"] = experience.double_lift()
+        result["answer"] = answer_in_words(assessed, result.get("lift"))
         said = [asdict(remark) for remark in remarks(assessed, rivals, leaks, rows)]
         return plain(result | rivals | {"remarks": said})
 
@@ -427,7 +429,7 @@ def column_uses(fits: FitSet) -> dict[str, str]:
 def _predictor_use(field: Field, params: Params, missing: int, is_pooled: bool) -> str:
     if field.has_levels:
         kind = "ordered category" if field.kind == "ordered" else "category"
-        use, gaps = f"{kind}, {len(field.levels):,} levels", ", a level of their own"
+        use, gaps = f"{kind}, {len(field.levels):,} levels", ""
         if is_pooled:
             use += ", the rarest pooled"
     elif field.width:

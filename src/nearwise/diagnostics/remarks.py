@@ -5,7 +5,7 @@ that a poor score is given one cause and no remark contradicts another.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
@@ -16,7 +16,7 @@ from nearwise.diagnostics.leaks import Finding, drifts_in_time
 from nearwise.diagnostics.shift import ShiftTest, has_test_rows
 from nearwise.errors import at_command_line, listed, option
 from nearwise.evaluate.experience import no_verdict_message
-from nearwise.evaluate.metrics import NOTABLY_LESS, Tally, aimed_score
+from nearwise.evaluate.metrics import NOTABLY_LESS, Tally, aimed_score, is_priced
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet
 from nearwise.learn.losses import weighs_mistakes
@@ -167,9 +167,7 @@ def remarks(
     explained = any(remark.serious or remark.kind in rivals for remark in found)
     if not (beats or deciding):
         words = baseline_in_words(assessed.fits, assessed.fit)
-        message = (
-            f"Within noise, this model is no better than the baseline: no better than {words}."
-        )
+        message = f"Within noise, this model is no better than the baseline, which is {words}."
         if not explained and assessed.shift is None and assessed.fit.params.automatic:
             short_of = "show in this many rows"
             if weighs_mistakes(assessed.fit.data.response, assessed.fit.params):
@@ -293,23 +291,79 @@ def baseline_in_words(fits: FitSet, fit: Fit) -> str:
     return f"{words} within each group" if is_split else words
 
 
+def answer_in_words(assessed: Assessment, lift: dict[str, Any] | None) -> str:
+    """How good the predictions are, in the target's units. A model of prices has a `lift` table."""
+    if aim := aim_in_words(assessed):
+        return aim
+    response, baseline = assessed.fit.data.response, _baseline_answer(assessed)
+    ours, theirs = assessed.model.scores(), assessed.baseline.scores()
+    subject = f"Predictions of {response.name!r}"
+    if response.classes:
+        right = [percent(1 - each["misclassification"], 1) for each in (ours, theirs)]
+        answer = f"{subject} are right for {right[0]} of rows, against {right[1]} for {baseline}."
+        return answer + _rarer_class(assessed)
+    if lift and is_priced(assessed.fits) and "within_10_percent" not in ours:
+        # Where many rows have no claim, the miss on one row says little about a price.
+        return f"{subject} {_totals_in_words(lift)}"
+    misses = amount(ours["mae"]), amount(theirs["mae"])
+    answer = f"{subject} are off by {misses[0]} on average, against {misses[1]} for {baseline}."
+    if "within_10_percent" in ours:
+        answer += (
+            f" Half are within {percent(ours['median_percentage_error'])} of the true value, and "
+            f"{percent(ours['within_10_percent'])} are within 10%."
+        )
+    return answer
+
+
+def _rarer_class(assessed: Assessment) -> str:
+    """Of two classes, the share of all rows that are right hides how the rarer one fares."""
+    classes, confusion = assessed.fit.data.response.classes, assessed.model.confusion
+    actual, chosen = confusion.sum(axis=1), confusion.sum(axis=0)
+    if len(classes) != 2 or not actual.all():
+        return ""
+    rare = int(actual.argmin())
+    label, found = repr(classes[rare]), confusion[rare, rare]
+    if not chosen[rare]:
+        return f" The model never predicts {label}."
+    return (
+        f" The model finds {percent(found / actual[rare])} of the rows that are {label}, and when "
+        f"it predicts {label} it is right {percent(found / chosen[rare])} of the time."
+    )
+
+
+def _totals_in_words(lift: dict[str, Any]) -> str:
+    actual, expected = np.asarray(lift["actual"]), np.asarray(lift["expected"])
+    words = f"add up to {amount(expected.sum())}, and the true values to {amount(actual.sum())}."
+    if len(actual) < 2:
+        return words
+    low, high = (amount(actual[band] / lift["exposure"][band]) for band in (0, -1))
+    return (
+        f"{words} From the lowest to the highest of {len(actual)} bands of the predicted rate, the "
+        f"true rate goes from {low} to {high}."
+    )
+
+
+def _baseline_answer(assessed: Assessment) -> str:
+    """The baseline in words, with its class if it always gives the same one."""
+    answers = np.flatnonzero(assessed.baseline.confusion.sum(axis=0))
+    if len(answers) == 1:
+        return f"always predicting {assessed.fit.data.response.classes[answers[0]]!r}"
+    return baseline_in_words(assessed.fits, assessed.fit)
+
+
 def aim_in_words(assessed: Assessment) -> str | None:
     """The setting that weighs mistakes, if any, and the score that it aims at."""
     fits, fit, response = assessed.fits, assessed.fit, assessed.fit.data.response
     if (score := aimed_score(fits, fit)) is None:
         return None
     ours, theirs = assessed.model.scores(), assessed.baseline.scores()
-    answers = np.flatnonzero(assessed.baseline.confusion.sum(axis=0))
-    baseline = baseline_in_words(fits, fit)
-    if len(answers) == 1:
-        baseline = f"always predicting {response.classes[answers[0]]!r}"
     figures = [
         percent(each[score], 1) if score == "balanced_accuracy" else number(each[score], 3)
         for each in (ours, theirs)
     ]
     sentence = (
         f"With {' and '.join(_settings_in_words(fits, fit))}, the {_AIM_NAMES[score]} is "
-        f"{figures[0]}, against {figures[1]} for {baseline}."
+        f"{figures[0]}, against {figures[1]} for {_baseline_answer(assessed)}."
     )
     if len(response.classes) == 2 and np.isfinite(ours["recall"]):
         positive = response.classes[response.positive]

@@ -70,7 +70,7 @@ def test_a_common_surcharge_is_described_and_only_gross_errors_beside_it_are_fla
     audit = nw.KNNRegressor().fit(X, y).audit()
     assert audit.rows["outcome_flag"][:3].all()
     assert audit.rows["outcome_flag"].mean() < 0.01
-    assert "a column which explains them is missing" in str(audit)
+    assert "look for a column that explains them" in str(audit)
 
 
 @pytest.mark.notices("k_at_limit", "outliers")

@@ -13,7 +13,6 @@ from nearwise.diagnostics.audit.rows import RowFindings
 from nearwise.errors import listed, option
 from nearwise.io.text import quoted
 from nearwise.learn.fit import Fit
-from nearwise.params import ROBUST
 from nearwise.wording import amount, as_given, counted, kilometres, percent
 
 QUESTIONS = (
@@ -23,6 +22,7 @@ QUESTIONS = (
 )
 _MAX_NAMED = 3  # rows, columns or pairs of classes under each finding, so that it stays readable
 _FAR_SCORE = 4.0  # a response's score that would be flagged, but for a second mode or a long tail
+_NOTABLE_INFLUENCE = 20  # times the average row's, which clean, even tables seldom reach
 _NOTABLE_SHARE = 0.05  # of the rows or of all influence; less is not worth a sentence
 
 
@@ -37,12 +37,27 @@ class Wording:
     ids: np.ndarray | None
     names_rows: bool = True  # without it, no section names a row or quotes one of its cells
 
+    @property
+    def _scales_by_extremes(self) -> bool:
+        """Whether a few far values shrink a column's part in this model's distance."""
+        return self.fit.params.scale in ("standard", "range")
+
     def headline(self) -> str:
-        flags, name = self.rows.flags, quoted(self.fit.data.response.name)
-        found = (
-            f"{flags.sum():,} flagged ({percent(flags.mean())})" if flags.any() else "none flagged"
-        )
-        return f"Audit of {name}: {counted(len(flags), 'row')}, {found}. Nothing was changed."
+        flags, response = self.rows.flags, self.fit.data.response
+        kinds = {
+            "a doubtful label" if response.classes else "an extreme outcome": self.rows.checks,
+            "unusual predictors": self.rows.isolation,
+        }
+        found = [
+            f"{each.flags.sum():,} with {kind}" for kind, each in kinds.items() if each.flags.any()
+        ]
+        rows = counted(len(flags), "row")
+        answer = f"none of {rows} is flagged"
+        if both := np.sum(self.rows.checks.flags & self.rows.isolation.flags):
+            found.append(f"counting {both:,} with both")
+        if found:
+            answer = f"check {flags.sum():,} of {rows} ({', '.join(found)})"
+        return f"Audit of {quoted(response.name)}: {answer}. Nothing was changed."
 
     def sections(self, examples: bool = True) -> dict[str, list[str]]:
         """Sentences by question. The `examples` are the reasons of the most suspect rows."""
@@ -71,19 +86,9 @@ class Wording:
         )
 
     def isolation_reason(self, row: int) -> str:
-        isolation, table = self.rows.isolation, self.rows.table
-        if (position := isolation.columns[row]) < 0:
+        if self.rows.isolation.columns[row] < 0:
             return "Far from other rows."
-        field = table.fields[position]
-        text = f"Far from other rows, mostly in {quoted(field.name)}, which is "
-        value, usual = table.values[row, position], isolation.usual[row]
-        text += _cell(field, value, abs(value - usual))
-        if field.kind == "category" or np.isnan(usual):
-            return text + "."
-        if field.kind == "place":
-            [km] = geohash.km_between(np.array([value]), np.array([usual]))
-            return f"{text}; its nearest rows are about {kilometres(km)} away."
-        return f"{text}; its nearest rows have about {_cell(field, usual, abs(value - usual))}."
+        return self._odd_value(row, "Far from other rows, mostly in {}, which is")
 
     def column_finding(self, position: int) -> str:
         parts = [
@@ -93,6 +98,20 @@ class Wording:
         ]
         return " ".join(filter(None, parts))
 
+    def _odd_value(self, row: int, opening: str) -> str:
+        """The value in which a row differs most. Its column's name goes at {} in the `opening`."""
+        isolation, table = self.rows.isolation, self.rows.table
+        position = isolation.columns[row]
+        field = table.fields[position]
+        value, usual = table.values[row, position], isolation.usual[row]
+        text = f"{opening.format(quoted(field.name))} {_cell(field, value, abs(value - usual))}"
+        if field.kind == "category" or np.isnan(usual):
+            return text + "."
+        if field.kind == "place":
+            [km] = geohash.km_between(np.array([value]), np.array([usual]))
+            return f"{text}; its nearest rows are about {kilometres(km)} away."
+        return f"{text}; its nearest rows have about {_cell(field, usual, abs(value - usual))}."
+
     def _isolation(self, limit: int) -> Iterator[str]:
         isolation = self.rows.isolation
         if isolation.flags.any():
@@ -101,7 +120,9 @@ class Wording:
                 "and the entry; a rare case may well be valid."
             )
             for row in highest(isolation.scores, isolation.flags, limit):
-                yield f"{self.row_name(row)}: {self.isolation_reason(row)}"
+                is_named = isolation.columns[row] >= 0
+                reason = self._odd_value(row, "{} is") if is_named else self.isolation_reason(row)
+                yield f"{self.row_name(row)}: {reason}"
         else:
             yield "No row stands apart from the others."
 
@@ -109,16 +130,19 @@ class Wording:
         columns, names = self.columns, self.rows.table.names
         yield from map(self._inflation, list(columns.inflations)[:_MAX_NAMED])
         if others := [names[position] for position in columns.inflations][_MAX_NAMED:]:
-            yield f"A few values also inflate the standard deviation of {listed(others)}."
-        if columns.inflations:
-            yield self._rescaling()
+            yield f"A few values are also far from the rest in {listed(others)}."
+        if columns.inflations and self._scales_by_extremes:
+            robust = option("scale", "robust")
+            yield f"A larger k does not cure it: check the values, or try {robust}."
+        elif columns.inflations:
+            yield "Check those values for a wrong unit or a slip. If they are real, keep them."
         yield from map(self._missingness, list(columns.missingness)[:_MAX_NAMED])
         if others := [names[position] for position in columns.missingness][_MAX_NAMED:]:
             yield f"Being missing predicts the outcome in {listed(others)} too."
         if columns.missingness:
             yield "Check that those gaps will arise in the same way when you predict."
         if constants := [names[position] for position in np.flatnonzero(columns.constant)]:
-            yield f"Constant, and so adding nothing: {listed(constants)}."
+            yield f"Constant, so check how they were recorded: {listed(constants)}."
         if columns.concentration >= CONCENTRATED:
             yield (
                 f"A row's nearest neighbour is {percent(columns.concentration)} as far as a "
@@ -130,40 +154,40 @@ class Wording:
         checks, response = self.rows.checks, self.fit.data.response
         count = counted(checks.flags.sum(), "row")
         if not checks.flags.any():
-            kind = "label looks wrong" if response.classes else "response is extreme"
-            yield f"No {kind} for its neighbourhood."
+            kind = "label looks wrong" if response.classes else "outcome is extreme"
+            yield f"No {kind} beside those of similar rows."
         elif response.classes:
             yield (
-                f"Doubtful labels: {count}. Where classes overlap, some of these will be right. A "
-                "larger k outvotes a wrong label; distance weights give a close one more weight."
+                f"Doubtful labels: {count}. Check them at the source; where classes overlap, some "
+                "will be right."
             )
             pairs = np.column_stack([self.rows.outcomes, checks.expected])[checks.flags]
             pairs, sizes = np.unique(pairs, axis=0, return_counts=True)
             common = [
                 f"{sizes[pair]:,} labelled {self._label(pairs[pair, 0])} "
-                f"among {self._label(pairs[pair, 1])}"
+                f"among rows of {self._label(pairs[pair, 1])}"
                 for pair in np.argsort(-sizes, kind="stable")[:_MAX_NAMED]
             ]
             if len(sizes) > _MAX_NAMED:
                 common.append("and more")
-            yield f"By pair of classes: {', '.join(common)}."
+            yield f"Of those: {', '.join(common)}."
         else:
-            remedy = f"For a typical value, use {option('loss', 'absolute')}"
+            remedy = f"To predict a typical value, use {option('loss', 'absolute')}"
             if self.fit.data.exposures is not None:
                 remedy = f"To spread large losses over all rows, use {option('cap')}"
             elif not self.fit.params.automatic:
                 remedy += f" and {option('summary', 'median')}"
             yield (
-                f"Extreme for their neighbourhood: {count}. Such a value is often valid, and an "
-                f"expected cost must include it. {remedy}."
+                f"Extreme for their neighbourhood: {count}. Correct any mistakes, but keep real "
+                f"values, as an average must include them. {remedy}."
             )
         for row in highest(checks.scores, checks.flags, limit):
             yield f"{self.row_name(row)}: {self.outcome_reason(row)}"
         apart = np.mean((checks.scores > _FAR_SCORE) & ~checks.flags)
         if apart > _NOTABLE_SHARE:
             yield (
-                f"{percent(apart)} of the rows are far from their neighbours' responses, but not "
-                "flagged: so many suggest that a column which explains them is missing."
+                f"Another {percent(apart)} of the rows have outcomes far from those of similar "
+                "rows. That is too many to be slips, so look for a column that explains them."
             )
 
     def _duplicates(self) -> Iterator[str]:
@@ -177,33 +201,30 @@ class Wording:
             example = f", such as {self.row_name(first, 'row')} and {self.row_name(other, 'row')}"
         yield (
             f"The same predictors come with different outcomes in {sets} of rows "
-            f"({len(rows):,} in all){example}. No model can tell those apart."
+            f"({len(rows):,} in all){example}. If those are no mistakes, look for a "
+            "column that tells them apart."
         )
 
     def _influence(self) -> Iterator[str]:
-        influences, rule = self.rows.influences, self.fit.learned.rule
+        influences, flagged = self.rows.influences, self.rows.checks.flags
         if not influences.any():
             yield "No single row moves another's prediction."
             return
-        top, average = int(influences.argmax()), influences[influences > 0].mean()
-        response = self.fit.data.response
-        row = self.row_name(top) if self.names_rows else "One row"
-        text = (
-            f"{row} has the most influence: it moves other rows' predictions "
-            f"{_times(influences[top] / average)} as far as the average row does"
-        )
-        if self.names_rows and not response.classes:
-            text += f", by {amount(influences[top])} of {self._response_unit()} in all"
-        yield text + "."
-        flagged = self.rows.checks.flags
+        top = int(influences.argmax())
+        factor = influences[top] / influences[influences > 0].mean()
+        if factor >= _NOTABLE_INFLUENCE or flagged[top]:
+            row = self.row_name(top) if self.names_rows else "One row"
+            yield (
+                f"{row} moves other rows' predictions {_times(factor)} as far as the average row "
+                "does. Make sure that it is right."
+            )
+        else:
+            yield "No single row sways the predictions."
         share = influences[flagged].sum() / influences.sum()
         if share > max(2 * flagged.mean(), _NOTABLE_SHARE):
-            remedy = "A larger k spreads it."
-            if not response.classes and rule.summary not in ROBUST:
-                remedy = "A larger k spreads it over more predictions; a median removes it."
             yield (
                 f"The flagged outcomes are {percent(flagged.mean())} of the rows, but have "
-                f"{percent(share)} of all influence. {remedy}"
+                f"{percent(share)} of all influence, so check those first."
             )
 
     def _inflation(self, position: int) -> str:
@@ -215,27 +236,15 @@ class Wording:
         )
         if len(found.rows) > _MAX_NAMED:
             named += f", and {len(found.rows) - _MAX_NAMED:,} more"
-        cells = f" ({named})" if self.names_rows else ""
-        text = (
-            f"The standard deviation of {quoted(field.name)} is inflated {_times(found.factor)} "
-            f"by {counted(len(found.rows), 'value')}{cells}."
-        )
-        if position not in self.columns.changed_without:
+        text = f"{quoted(field.name)} has {counted(len(found.rows), 'value')} far from the rest"
+        text += f": {named}." if self.names_rows else "."
+        if not self._scales_by_extremes:
             return text
-        changed = self._changed(self.columns.changed_without[position])
-        return f"{text} Under standard scaling, that changes {changed}."
-
-    def _rescaling(self) -> str:
-        params, columns = self.fit.params, self.columns
-        text = (
-            f"Against standard scaling, robust scaling changes "
-            f"{self._changed(columns.changed_if_robust)}, and no scaling "
-            f"{percent(columns.changed_if_unscaled)}. "
-        )
-        if params.scale in ("standard", "range"):
-            robust = option("scale", "robust")
-            return f"{text}A larger k does not cure it: check the values, or try {robust}."
-        return f"{text}This model's scaling does not use the standard deviation."
+        text += f" That inflates its standard deviation {_times(found.factor)}"
+        if position in self.columns.changed_without:
+            changed = self._changed(self.columns.changed_without[position])
+            text += f", which under standard scaling changes {changed}"
+        return text + "."
 
     def _changed(self, share: float) -> str:
         if self.columns.k == 1:
