@@ -28,7 +28,7 @@ def test_the_answer_comes_first_in_the_targets_units_and_the_method_last(run, lo
     assert [each.split()[0] for each in printed[3:]] == ["Columns", "Each", "strength"]
     page = Path("r.html").read_text("utf-8")
     assert all(name in page for name in ("Median % error", "Within 10%", "RMSE"))
-    assert "Half are within" in run("evaluate m.nearwise new.csv").out
+    assert "Half are within" in paragraphs(run("evaluate m.nearwise new.csv").out)[0]
 
 
 def test_an_automatic_model_keeps_its_method_for_json(run, lots):

@@ -85,7 +85,8 @@ def write_with_neighbors(
 
 def _formats(model: TableModel, added: pl.DataFrame, by_target: ByTarget) -> dict[str, str]:
     """Of the columns that `beside_input` has `added`, whatever it had to call them."""
-    formats, free_names = {}, iter(added.columns)
+    formats: dict[str, str] = {}
+    free_names = iter(added.columns)
     for response in model.responses:
         names = {name: next(free_names) for name in by_target[response.name]}
         formats |= {names[name]: _SHARE for name in names if name.startswith("probability_")}

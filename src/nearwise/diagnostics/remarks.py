@@ -167,7 +167,9 @@ def remarks(
     explained = any(remark.serious or remark.kind in rivals for remark in found)
     if not (beats or deciding):
         words = baseline_in_words(assessed.fits, assessed.fit)
-        message = f"Within noise, this model is no better than the baseline, which is {words}."
+        message = (
+            f"Within noise, this model is no better than the baseline: no better than {words}."
+        )
         if not explained and assessed.shift is None and assessed.fit.params.automatic:
             short_of = "show in this many rows"
             if weighs_mistakes(assessed.fit.data.response, assessed.fit.params):

@@ -44,16 +44,15 @@ class Wording:
 
     def headline(self) -> str:
         flags, response = self.rows.flags, self.fit.data.response
+        doubtful, isolated = self.rows.checks.flags, self.rows.isolation.flags
         kinds = {
-            "a doubtful label" if response.classes else "an extreme outcome": self.rows.checks,
-            "unusual predictors": self.rows.isolation,
+            "a doubtful label" if response.classes else "an extreme outcome": doubtful,
+            "unusual predictors": isolated,
         }
-        found = [
-            f"{each.flags.sum():,} with {kind}" for kind, each in kinds.items() if each.flags.any()
-        ]
+        found = [f"{each.sum():,} with {kind}" for kind, each in kinds.items() if each.any()]
         rows = counted(len(flags), "row")
         answer = f"none of {rows} is flagged"
-        if both := np.sum(self.rows.checks.flags & self.rows.isolation.flags):
+        if both := np.sum(doubtful & isolated):
             found.append(f"counting {both:,} with both")
         if found:
             answer = f"check {flags.sum():,} of {rows} ({', '.join(found)})"

@@ -96,7 +96,7 @@ def _format(column: pl.Series) -> str:
             return "0"
         is_typed = finite.is_close(finite.round_sig_figs(_TYPED_DIGITS), rel_tol=1e-14).all()
         return "" if is_typed else rounded_format(column)
-    return _SHOWN.get(column.dtype.base_type(), "")  # type: ignore[arg-type]
+    return _SHOWN.get(column.dtype.base_type(), "")
 
 
 def _width(column: pl.Series, shown: str) -> int:
