@@ -153,6 +153,9 @@ WALK = given(PLAIN, x=row + x / 20, y=np.cumsum(noise - 4)).drop("z")
 ONE_HOT = given(PLAIN, **{f"is_{n}": (row % 40 == n) * 1.0 for n in range(40)})
 CODES = given(PLAIN, line=row % 5 + 1)[random.permutation(200)]
 
+NOTES = given(
+    PLAIN, note=[f"the {'high' if x[n] > 5 else 'low'} valve was seen on visit {n}" for n in row]
+)
 PLACES = spiked(given(PLAIN, lat=noise, lon=x), "lat", 95.0)
 
 # fmt: off
@@ -166,6 +169,7 @@ FITTING = [
     Advice("fit", "and the other predictors", given(PLAIN, serial=[f"A{n}" for n in row]), "features",
            lambda m: {"x", "z", "serial"} <= set(m.audit().columns["column"]),
            ["x", "z", "serial"], TEXTBOOK),
+    Advice("fit", "by its words", NOTES, "free_text", lambda m: "note" in m.audit().columns["column"], start=TEXTBOOK),
     Advice("fit", "edge of the range", given(PLAIN, y=noise), "max_neighbors",
            lambda m: m.n_neighbors_ > 3, start=TEXTBOOK | {"max_neighbors": 3}, stays=True),
     Advice("fit", "are copies of other rows", pl.concat([PLAIN, PLAIN]), "copies",

@@ -128,7 +128,9 @@ def _read_row(model: TableModel, values: dict[str, str], options: ReadOptions) -
     # Only the options about values apply: the others describe a file.
     kept = ("decimal", "percent", "date_order", "missing", "not_missing")
     about_values = ReadOptions(**{name: getattr(options, name) for name in kept})
-    return with_types(Body(grid, cells, pl.Series([0])), about_values, _formats(model), None)
+    row = with_types(Body(grid, cells, pl.Series([0])), about_values, _formats(model), None)
+    notify_all(row.notes)
+    return row
 
 
 def tracked(batches: Iterable[Batch], description: str) -> Iterator[Batch]:

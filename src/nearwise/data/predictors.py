@@ -14,10 +14,12 @@ from nearwise.data.missing_codes import find_missing_codes, given_codes
 from nearwise.data.places import given_pairs, with_places
 from nearwise.data.roles import Role, counts_rows, role_of
 from nearwise.data.table import Column, Field, Table
+from nearwise.data.text import looks_like_text
 from nearwise.errors import InputError, listed, notify, option
 from nearwise.params import Params, invalid
 
 LEFT_OUT = {"counter": "it numbers the rows", "identifier": "it identifies rows"}
+_FREE_TEXT = "it is free text"  # which only an automatic model reads unasked
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
@@ -68,6 +70,7 @@ def read_predictors(
     columns |= texts
     found = column_roles(frame, list(columns.values()), outcomes, rows, {*settled, *texts})
     left_out = {n: LEFT_OUT[r] for n, r in found.items() if r in LEFT_OUT and n not in asked_for}
+    left_out |= {name: _FREE_TEXT for name in left_out if looks_like_text(columns[name])}
     codes = [name for name, role in found.items() if role == "code"]
     notify_of_roles(left_out, codes)
     columns = {name: column for name, column in columns.items() if name not in left_out}
@@ -120,6 +123,8 @@ def notify_of_roles(left_out: Mapping[str, str], codes: list[str]) -> None:
     """Say which columns are left out and which numbers are categories, and how to undo it."""
     for name, reason in left_out.items():
         remedy = f"To use it, name it and the other predictors in {option('features')}."
+        if reason == _FREE_TEXT:
+            remedy = f"To compare rows by its words, pass {option('free_text', [name])}."
         notify("column_left_out", f"{name!r} is left out because {reason}.", [name], remedy=remedy)
     if codes:
         notify(

@@ -21,7 +21,13 @@ class Title(NamedTuple):
 
 
 _TITLES = {
-    "rase": Title("Typical error (RASE)", "The root of the average squared error."),
+    "rase": Title("Typical error (RASE)", "The root of the average squared error, or RMSE."),
+    "median_percentage_error": Title(
+        "Median % error", "Half of the predictions are this close to the true value.", False, True
+    ),
+    "within_10_percent": Title(
+        "Within 10%", "The share of predictions within 10% of the true value.", True, True
+    ),
     "mae": Title("Average miss (MAE)", "The average size of an error, whatever its sign."),
     "r2": Title("Explained (R²)", "The share of the variation that is explained.", True, True),
     "gini": Title("Gini", "How well the predictions rank the rows; 0 is chance.", True),
