@@ -1,8 +1,8 @@
 """What explaining needs to know of each fit, worked out once, and which queries each answers."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nearwise.diagnostics.explain.evidence import Evidence, Suspects
 from nearwise.diagnostics.explain.far import FarCheck
 from nearwise.diagnostics.explain.influence import FAR_MOVE, Influence
 from nearwise.diagnostics.explain.votes import Columns, vote_of
+from nearwise.diagnostics.explain.without import struck_rows, without_neighbors
 from nearwise.diagnostics.per_fit import PerFit
 from nearwise.knn.model import QueryBatch
 from nearwise.knn.voters import Detail
@@ -25,13 +26,18 @@ from nearwise.stats import robust_spread
 
 FLAGS = ("suspect_outcome", "far_from_data", "dominated")
 _DIGITS_ROWS = 1_000  # enough to show how many digits a column needs
+_NO_ROWS = np.empty(0, np.int64)
 
 
 class Explainer:
-    """The checks of one fit's predictions. Each is prepared when it is first used."""
+    """The checks of one fit's predictions. Each is prepared when it is first used.
 
-    def __init__(self, fit: Fit) -> None:
-        self.fit, self.far = fit, FarCheck(fit)
+    Its `fit` lacks as neighbours the `struck` rows of the training table.
+    """
+
+    def __init__(self, fit: Fit, struck: np.ndarray = _NO_ROWS) -> None:
+        self.fit, self.struck = without_neighbors(fit, struck), struck
+        self.far = FarCheck(self.fit)
 
     def readout(self) -> BatchOutput:
         """Gives the three FLAGS. The first call judges every training outcome."""
@@ -125,8 +131,13 @@ class Route(NamedTuple):
 class Explainers(PerFit[Explainer]):
     """The explainers of all of a table's fits."""
 
-    def __init__(self, fits: FitSet) -> None:
-        super().__init__(fits, Explainer)
+    def __init__(self, fits: FitSet, struck: np.ndarray = _NO_ROWS) -> None:
+        super().__init__(fits, partial(Explainer, struck=struck))
+
+    def without(self, given: Any, first: int) -> "Explainers":
+        """Those that lack the training rows with these IDs, or else these numbers from `first`."""
+        struck = _NO_ROWS if given is None else struck_rows(self.fits, given, first)
+        return Explainers(self.fits, struck) if len(struck) else self
 
     def routes(
         self, response: Response, queries: Queries, own: np.ndarray | None = None
@@ -134,8 +145,10 @@ class Explainers(PerFit[Explainer]):
         """`own` is (m,): the rows of the training table that the queries are, if they are."""
         routes = []
         for fit, positions in self.fits.route(response, queries):
-            excluded = None if own is None or not len(own) else _excluded(fit, own[positions])
-            routes.append(Route(self(fit), positions, queries.take(positions), excluded))
+            explainer, excluded = self(fit), None
+            if own is not None and len(own):
+                excluded = _excluded(explainer.fit, own[positions])
+            routes.append(Route(explainer, positions, queries.take(positions), excluded))
         return routes
 
 
