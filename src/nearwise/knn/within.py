@@ -60,7 +60,7 @@ class WithinIndex(LimitedIndex):
         return limits
 
     def are_widened(self, limits: np.ndarray) -> np.ndarray:
-        return (limits > self.given).any(axis=1)
+        return np.count_nonzero(limits > self.given, axis=1) > 0
 
     def blank_fields(self, case: np.ndarray) -> list[Field]:
         """The limited fields that one case's values lack."""

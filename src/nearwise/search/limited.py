@@ -18,7 +18,7 @@ from nearwise.search.exclusions import GROUPS, NO_KEYS, RANGE, KeyMemo, Keys, co
 from nearwise.search.index import NeighborIndex
 from nearwise.search.nearest_rows import write_rows
 from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
-from nearwise.search.ranking import _sort_entries as sort_entries
+from nearwise.search.ranking import sort_entries
 from nearwise.search.simd.emitter import Pointer, entry, step
 from nearwise.search.simd.networks import BLOCK
 from nearwise.search.simd.vectors import at, bit_length

@@ -14,7 +14,7 @@ from nearwise.search.simd.vectors import at, bit_length, float_bits, prefetch
 
 
 @step
-def _sort_entries(
+def sort_entries(
     exact: Pointer,
     chosen: Pointer,
     count: int,
@@ -92,7 +92,7 @@ def rank_candidates(
         if count == 1:
             points[0], distances[0] = chosen[0], exact[0]
         else:
-            _sort_entries(
+            sort_entries(
                 at(exact, 0), chosen, count, firsts, row_bits, at(keys, 0), distances, points
             )
 
