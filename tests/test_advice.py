@@ -153,6 +153,9 @@ WALK = given(PLAIN, x=row + x / 20, y=np.cumsum(noise - 4)).drop("z")
 ONE_HOT = given(PLAIN, **{f"is_{n}": (row % 40 == n) * 1.0 for n in range(40)})
 CODES = given(PLAIN, line=row % 5 + 1)[random.permutation(200)]
 
+DATED = given(
+    PLAIN, sold=np.datetime64("2020-01-01") + row, built=np.datetime64("1990-01-01") + row % 7
+)
 PLACES = spiked(given(PLAIN, lat=noise, lon=x), "lat", 95.0)
 
 # fmt: off
@@ -163,6 +166,10 @@ FITTING = [
            {"lat": 2, "lon": 2}, TEXTBOOK | {"location": ["lat", "lon"], "feature_weights": {"lat": 2}}, only=PYTHON),
     Advice("fit", "A model takes no", given(PLAIN, lat=noise, lon=x), "location", r2(0.5, 1), ["lat", "lon"],
            TEXTBOOK | {"metric": "haversine"}, drop="metric"),
+    Advice("fit", "needs one place", PLAIN, "location", r2(0.5, 1), ["x", "z"], TEXTBOOK | {"within": {"km": 500}}, only=PYTHON),
+    Advice("fit", "needs one column of dates", DATED, "time", r2(0.2, 1), "sold", TEXTBOOK | {"within": {"days": 90}}, only=PYTHON),
+    Advice("fit", "out of the distance", DATED, "feature_weights", r2(0.2, 1), {"sold": 0},
+           TEXTBOOK | {"within": {"days": 90}, "time": "sold", "exclude": ["sold"]}, drop="exclude", only=PYTHON),
     Advice("fit", "and the other predictors", given(PLAIN, serial=[f"A{n}" for n in row]), "features",
            lambda m: {"x", "z", "serial"} <= set(m.audit().columns["column"]),
            ["x", "z", "serial"], TEXTBOOK),
@@ -562,6 +569,7 @@ def named_in_messages():
 # Options that messages name only to say what is wrong, or what a file is for.
 ONLY_MENTIONED = {"--by", "--exposure", "--json", "--metric", "--model", "--output", "--ties"}
 ONLY_MENTIONED |= {"--free-text", "--order", "--probabilities"}
+ONLY_MENTIONED |= {"--id", "--within-days", "--within-km", "--without"}
 # Those that the tests above apply by hand, and that tests/distributed applies.
 APPLIED_BY_HAND = {"--compare", "--corrections", "--depth", "--scheduler", "--textbook"}
 ONLY_AT_THE_COMMAND_LINE = {"compare", "set", "task"}
@@ -589,4 +597,5 @@ def test_every_option_in_a_message_exists_in_its_interface():
     keywords = {
         name for each in [*methods, ReadOptions] for name in inspect.signature(each).parameters
     }
+    keywords |= {"within['km']", "within['days']"}
     assert {option(name) for name in spelled - ONLY_AT_THE_COMMAND_LINE} - keywords == set()

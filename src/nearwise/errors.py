@@ -11,6 +11,7 @@ from traceback import walk_stack
 
 at_command_line = ContextVar("at_command_line", default=False)
 _KEYWORDS = {"group": "groups", "weight": "sample_weight"}  # where Python spells a flag otherwise
+_KEYWORDS |= {"within_km": "within['km']", "within_days": "within['days']"}
 
 
 class InputError(ValueError):

@@ -22,6 +22,7 @@ from nearwise.data.frame import Frame, result_table
 from nearwise.data.predictors import no_usable_predictor
 from nearwise.data.schema import Queries, Schema
 from nearwise.diagnostics.extent import Extent, Unfamiliar
+from nearwise.diagnostics.widening import notify_if_widened
 from nearwise.errors import InputError, notify
 from nearwise.io.files import PathLike
 from nearwise.learn.fitset import FitSet, Origin, fit_outputs, nearest_rows
@@ -424,6 +425,7 @@ class TableModel:
         max_listed: int | None = None,
         first: int = 0,
         leave_out: bool = False,
+        without: Any = None,
     ) -> "Explanation":
         """Explain X, or else the training rows, with rows counted from `first`.
 
@@ -466,7 +468,7 @@ class TableModel:
             most=max_listed,
             frame=frame,
             library=library,
-            explainers=self._explainers,
+            explainers=self._explainers.without(without, first),
         )
 
     def neighbor_columns(self, batches: Iterable[Any], target: str, max_listed: int) -> Columns:
@@ -559,6 +561,7 @@ class TableModel:
     def _queries(self, X: Any) -> Queries:
         queries = self.schema.queries(as_frame(X))
         Unfamiliar(self._extent).add(queries.values).notify()
+        notify_if_widened(self._fits, queries)
         return queries
 
     def _read(self, X: Any, readout: Any, name: str) -> list[np.ndarray]:

@@ -55,7 +55,7 @@ FORMAT: dict[type[Struct], str] = {
     Params: """task automatic n_neighbors max_neighbors weights summary scale metric p
         feature_weights features exclude categorical free_text as_number missing not_missing id by
         weight group time ties validation refit copies loss power exposure offset credibility cap
-        class_weight costs threshold positive order random_state sparse location""",
+        class_weight costs threshold positive order random_state sparse location within""",
     Dataset: """table response rows outcomes weights exposures separation keys groups loading
         outliers""",
     Outliers: "limits factors",

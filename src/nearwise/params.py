@@ -125,6 +125,9 @@ class Params(Struct, frozen=True, kw_only=True):
     time : column name, "row" or array of shape (n_samples,)
         In validation, a row's neighbours come only from earlier in this column, or with "row" from
         earlier in the table. The column stays a predictor unless it is excluded.
+    within : mapping
+        Limits on a row's neighbours, such as {"km": 2, "days": 365}: how far from its place, and
+        how long before its date. Where too few rows qualify, they are widened and the row flagged.
     ties : {"share", "all", "random"}
         Rows tied at the k-th place share the places left (share), get one each (all), or draw for
         them (random).
@@ -201,6 +204,7 @@ class Params(Struct, frozen=True, kw_only=True):
     weight: str | None = None
     group: str | None = None
     time: str | None = None
+    within: dict[str, float] | None = None
     ties: str = "share"
     validation: str | int | float = "loo"
     refit: bool = False
@@ -246,6 +250,8 @@ class Params(Struct, frozen=True, kw_only=True):
             changed["class_weight"] = dict(changed["class_weight"].items())
         if changed.get("location") is not None:
             changed["location"] = _flat(changed["location"])
+        if isinstance(within := changed.get("within"), Mapping):
+            changed["within"] = {u: _plain(v) for u, v in within.items() if v is not None} or None
         changed["refit"] = bool(changed.get("refit"))
         params = replace(cls.defaults(task, automatic), **changed)
         params.check()
@@ -327,6 +333,12 @@ class Params(Struct, frozen=True, kw_only=True):
         one_of("metric", self.metric, METRICS)
         if len(self.location or ()) % 2:
             raise invalid("location", self.location, "two columns: a latitude, then a longitude")
+        within = {} if self.within is None else self.within
+        if not (isinstance(within, dict) and within.keys() <= {"km", "days"}):
+            raise invalid("within", within, "km, days or both, as in {'km': 2, 'days': 365}")
+        for unit, limit in within.items():
+            if not (is_number(limit) and limit > 0):
+                raise invalid(f"within_{unit}", limit, "a positive number")
         one_of("ties", self.ties, TIES)
         one_of("loss", self.loss, list(LOSSES[self.task]))
         one_of("copies", self.copies, ("auto", "exclude", "count"))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from nearwise.cli import console
-from nearwise.cli.options import Data, Flag, MachineOptions, ReadingOptions, SavedModel, Typed
+from nearwise.cli.options import Data, Flag, MachineOptions, Many, ReadingOptions, SavedModel, Typed
 from nearwise.errors import InputError
 from nearwise.io.options import ReadOptions
 
@@ -24,6 +24,7 @@ def explain(
     typed: Typed = (),
     target: Annotated[str | None, Parameter(alias="-t")] = None,
     max_listed: int | None = None,
+    without: Many = (),
     json: Flag = False,
     machine: MachineOptions = MachineOptions(),
     reading: ReadingOptions = ReadOptions(),
@@ -41,6 +42,9 @@ def explain(
         With several targets, which one. By default each.
     max_listed
         How many neighbours to list: by default 10, or k + 50 in JSON. The others share a line.
+    without
+        Training rows to strike out, so that the next nearest take their place: their IDs or, if
+        the model has no --id, their numbers.
     json
         Print the neighbours, the checks and the other rules' predictions as JSON.
     """
@@ -57,10 +61,8 @@ def explain(
             f"The table has {count:,} rows. Say which to explain with --row N, or check them all "
             "with predict --checks."
         )
-    results = [
-        (name, fitted.explain(frame, row or None, name, max_listed, first=1, leave_out=True))
-        for name in names
-    ]
+    asked: dict[str, Any] = {"first": 1, "leave_out": True, "without": without}
+    results = [(n, fitted.explain(frame, row or None, n, max_listed, **asked)) for n in names]
     with console.progress("Explaining"):
         for _, why in results:
             why.checks  # noqa: B018 - the slow part, done before anything is printed

@@ -169,6 +169,11 @@ class ModelOptions:
         balanced, or CLASS=WEIGHT, to multiply a class's votes and its part in the loss.
     costs
         ACTUAL:PREDICTED=COST, to predict the cheapest class. Other mistakes cost 1.
+    within_km
+        Compare a row only with those this near its place. Where too few qualify, the limits are
+        widened and the row is flagged.
+    within_days
+        Compare a row only with those up to this many days before its date.
     """
 
     target: Targets
@@ -187,6 +192,8 @@ class ModelOptions:
     refit: Flag = False
     group: str | None = None
     time: str | None = None
+    within_km: float | None = None
+    within_days: float | None = None
     copies: str | None = None
     random_state: Annotated[int, Parameter(alias="--seed")] = DEFAULTS.random_state
     class_weight: Many = ()

@@ -110,6 +110,7 @@ def interpret(
     given["validation"] = _number_or_text(model.validation)
     given["costs"] = {_pair(key): cost for key, cost in assignments("costs", model.costs).items()}
     given["order"] = split_names(model.order, ()) if len(model.order) == 1 else model.order
+    given["within"] = {"km": given.pop("within_km"), "days": given.pop("within_days")}
     given["class_weight"] = "balanced"
     if model.class_weight != ("balanced",):
         given["class_weight"] = assignments("class_weight", model.class_weight)

@@ -70,12 +70,13 @@ def with_places(
 ) -> tuple[list[Column], dict[str, float]]:
     """The predictors with each place where its first column was, and their weights.
 
-    Only the automatic models look for places, among the columns that the user has not `settled`.
+    Only automatic models and `within` look for places, among the columns that are not `settled`.
     """
     given = given_pairs(frame, params)
     for pair in given:
         _check_given(pair, columns, weights)
-    found = found_pairs(columns, rows, settled) if params.automatic else []
+    looks = params.automatic or "km" in (params.within or ())
+    found = found_pairs(columns, rows, settled) if looks else []
     # Columns that were given different weights are meant to count apart.
     found = [pair for pair in found if len({weights.get(name, 1.0) for name in pair}) == 1]
     merged, weights = dict(columns), dict(weights)

@@ -10,6 +10,7 @@ from nearwise.data.dataset import Response
 from nearwise.data.frame import Frame
 from nearwise.data.schema import Queries
 from nearwise.diagnostics.extent import Extent, Unfamiliar
+from nearwise.diagnostics.widening import widened_rows
 from nearwise.errors import InputError, notify
 from nearwise.evaluate import uncertainty
 from nearwise.evaluate.out_of_fold import training_estimates
@@ -55,6 +56,8 @@ class BatchPredictor:
             else:
                 results = {"estimate": fits.estimate(response, queries)}
             columns[response.name] = _columns(response, queries, results, self.probabilities)
+            if fits.params.within:
+                columns[response.name]["widened"] = widened_rows(fits, response, queries)
             if self.checks:
                 from nearwise.diagnostics.explain.explainer import FLAGS
 

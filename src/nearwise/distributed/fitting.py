@@ -118,6 +118,7 @@ def _refuse_unsupported(params: Params) -> None:
         option("metric", "mahalanobis"): params.metric == "mahalanobis",
         option("ties", "random"): params.ties == "random",
         option("cap"): params.cap is not None,
+        **{option(f"within_{unit}"): True for unit in params.within or ()},
         "a column's values in place of its name": any(
             not isinstance(given, str | int | None) for given in params.roles.values()
         ),

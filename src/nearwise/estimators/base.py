@@ -57,6 +57,7 @@ class BaseKNN(BaseEstimator):
     id: Any = DEFAULT
     by: str | int | None = DEFAULT
     time: Any = DEFAULT
+    within: dict[str, float] | None = DEFAULT
     ties: str = DEFAULT
     validation: Any = DEFAULT
     refit: bool = DEFAULT
@@ -212,6 +213,7 @@ class BaseKNN(BaseEstimator):
         rows: Any = None,
         target: str | None = None,
         max_listed: int | None = None,
+        without: Any = None,
     ) -> "Explanation":
         """Show the neighbours behind each prediction, and whether to trust it.
 
@@ -223,6 +225,9 @@ class BaseKNN(BaseEstimator):
             Which rows to explain, by position from 0. By default all.
         max_listed : int, default k + 50
             Rows to list for each query. The others share a line, so the weights still add up.
+        without : ID or list of IDs, optional
+            Training rows to strike out, so that the next nearest take their place. If the model
+            has no `id`, their positions from 0.
 
         Returns
         -------
@@ -239,7 +244,7 @@ class BaseKNN(BaseEstimator):
         >>> why.checks["dominated"].to_list(), why.checks["influential_row"].to_list()
         ([True], [0])
         """
-        return self._model.explain(X, rows, target, max_listed)
+        return self._model.explain(X, rows, target, max_listed, without=without)
 
     def audit(self, *, target: str | None = None) -> "Audit":
         """Look through the training table for doubtful outcomes and predictor outliers.

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from nearwise.knn.outcomes import arrange, with_votes
 from nearwise.knn.rule import Rule, TrainingData, estimates
 from nearwise.knn.scaled import ScaledEncoder
 from nearwise.knn.voters import Detail, Voters, draw_ties, gather
+from nearwise.knn.within import WithinIndex
 from nearwise.params import ROBUST, Params
 from nearwise.records import require
 from nearwise.search import Exclusion, Neighborhoods, NeighborIndex, Tolerance
@@ -67,7 +68,8 @@ class KNN:
 
     def __init__(self, data: Dataset, learned: Learned, params: Params) -> None:
         self.data, self.learned, self.params = data, learned, params
-        self.index = NeighborIndex(
+        index_type = partial(WithinIndex, data.table, params) if params.within else NeighborIndex
+        self.index: NeighborIndex = index_type(
             learned.encoder.encode(data.table.values),
             metric=params.metric,
             p=float(params.p),
@@ -232,7 +234,9 @@ class KNN:
             return function(QueryBatch(voters, asked, matrix[picks[chunk.queries]]))
 
         beyond = any(rule.looks_beyond for rule in rules)
-        return self.index.map_neighborhoods(batch, queries, k, tolerance, exclusion, beyond)
+        if isinstance(index := self.index, WithinIndex):
+            return index.map_within(batch, values, matrix[picks], k, tolerance, exclusion, beyond)
+        return index.map_neighborhoods(batch, queries, k, tolerance, exclusion, beyond)
 
     def _tolerance(self, matrix: np.ndarray) -> Tolerance:
         metric = self.params.metric

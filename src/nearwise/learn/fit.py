@@ -10,6 +10,7 @@ from msgspec.structs import astuple, replace
 from nearwise.data.dataset import TEST, Dataset, Splits
 from nearwise.knn.model import KNN, Learned
 from nearwise.knn.rule import Rule
+from nearwise.knn.within import check_within
 from nearwise.learn import textbook
 from nearwise.learn.calibration import Calibration, check_calibration
 from nearwise.learn.cross_validation import ENOUGH_ROWS, sample
@@ -126,6 +127,7 @@ class Fit(Struct, dict=True):
         require(self.splits.marks.shape[1] == len(self.data), "the splits do not fit the rows")
         is_regression = self.params.task == "regression"
         require(is_regression != bool(self.data.response.classes), "the task does not fit")
+        check_within(self.data.table.fields, self.params)
         self.learned.check_data(self.data)
         if self.calibration is not None:
             classes = len(self.data.response.classes)

@@ -17,6 +17,7 @@ from nearwise.io.notes import Note
 from nearwise.knn.model import KNN, QueryBatch
 from nearwise.knn.rule import Rule
 from nearwise.knn.voters import Detail
+from nearwise.knn.within import WithinIndex
 from nearwise.learn.fit import OVERALL, Fit
 from nearwise.learn.gaps import Pattern
 from nearwise.params import Params
@@ -276,7 +277,10 @@ def nearest_rows(fits: FitSet, response: Response, queries: Queries | None, k: i
 
 def _nearest(model: KNN, values: np.ndarray | None, k: int) -> Found:
     queries = None if values is None else model.learned.encoder.encode(values)
-    distances, positions = model.index.query(queries, k)
+    if isinstance(model.index, WithinIndex):
+        distances, positions = model.index.query_within(values, queries, k)
+    else:
+        distances, positions = model.index.query(queries, k)
     return distances, model.data.rows[positions]
 
 

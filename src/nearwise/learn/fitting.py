@@ -20,6 +20,7 @@ from nearwise.data.table import Column
 from nearwise.data.training import TrainingTable, read_roles
 from nearwise.errors import InputError, Notice, listed, notify, option
 from nearwise.knn.scaled import fit_scaled
+from nearwise.knn.within import check_within
 from nearwise.learn import notices
 from nearwise.learn.cross_validation import split, splits_from_marks
 from nearwise.learn.fit import Fit, learn_fit
@@ -152,6 +153,7 @@ def as_fitted(params: Params, training: TrainingTable, responses: Sequence[Respo
             raise invalid("class_weight", params.class_weight, "positive for every class")
     params = replace(params, **plain)
     params.check()
+    check_within(training.table.fields, params)
     return params
 
 

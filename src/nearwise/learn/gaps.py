@@ -54,8 +54,10 @@ class Gaps:
         self._fit, self._reduces = fit, reduces
         cells = len(fit.pool) * (len(fit.data.table.fields) + len(fit.learned.encoder.owners))
         self.capacity = _MAX_CACHED_PATTERNS  # how many patterns' models are kept for later calls
+        # A sample would lose most of the few rows that `within` allows.
+        self._max_rows = len(fit.pool) if fit.params.within else _MAX_NEIGHBOR_ROWS
         if reduces:
-            cells = min(cells, cells // len(fit.pool) * _MAX_NEIGHBOR_ROWS)
+            cells = min(cells, cells // len(fit.pool) * self._max_rows)
             self.capacity = min(self.capacity, 1 + _MAX_CACHED_CELLS // cells)
         self._model = lru_cache(self.capacity)(self._build_model)
         self._cost = cache(self._measure_cost)
@@ -143,9 +145,7 @@ class Gaps:
     def reduced_rows(self) -> np.ndarray:
         """The positions, in the fit's data, of a reduced model's neighbours."""
         data = self._fit.knn.data
-        return self._fit.pool[
-            sample_rows(_MAX_NEIGHBOR_ROWS, self._used(data.table), data.outcomes)
-        ]
+        return self._fit.pool[sample_rows(self._max_rows, self._used(data.table), data.outcomes)]
 
     def _used(self, table: Table) -> np.ndarray:
         """The values to sample rows by. A text that the model ignores must not change the draw."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from nearwise.data.dataset import Response, to_amounts
 from nearwise.diagnostics.explain.explainer import FLAGS, Route, in_order
 from nearwise.diagnostics.explain.votes import Columns, row_names, vote_of
+from nearwise.diagnostics.widening import applied_limits
 from nearwise.knn.model import QueryBatch
 from nearwise.knn.rule import Rule, estimates
 from nearwise.knn.voters import Detail
@@ -37,6 +38,7 @@ def check_columns(fits: FitSet, response: Response, routes: list[Route], first: 
     return (
         columns
         | {name: found[name] for name in (*FLAGS, "neighbors", "effective_neighbors")}
+        | {name: found[name] for name in ("widened", "within_km", "within_days") if name in found}
         | {"neighborhood": plain, "correction": corrections}
         | {name: found[name] for name in _EVIDENCE if name in found}
         | {name: found[name] for name in ("suspect_weight", "distant", "distance")}
@@ -63,7 +65,8 @@ def _read_checks(route: Route) -> Columns:
 
     far = explainer.far.readout(leaving_out=exclusion is not None)
     readouts = [BatchOutput(read, [influence.wider], Detail.RUNS), far]
-    return model_outputs(model, queries, readouts, exclusion) | {"query": positions}
+    limits = applied_limits(explainer.fit, queries, exclusion)
+    return model_outputs(model, queries, readouts, exclusion) | limits | {"query": positions}
 
 
 def what_if_columns(routes: list[Route]) -> Columns:

@@ -12,7 +12,9 @@ from nearwise.diagnostics.explain.explainer import Explainer
 from nearwise.diagnostics.explain.influence import FAR_MOVE
 from nearwise.diagnostics.explain.neighbors import value_names
 from nearwise.diagnostics.explain.votes import Columns, trend_correction
+from nearwise.diagnostics.explain.without import struck_sentences
 from nearwise.diagnostics.times import time_sentences
+from nearwise.diagnostics.widening import limit_sentences
 from nearwise.io.text import printable, quoted
 from nearwise.learn.fit import OVERALL, Fit
 from nearwise.learn.fitset import FitSet
@@ -104,6 +106,8 @@ def _method(case: Case) -> Iterator[str]:
             yield f"This row's {quoted(by.name)} has no model of its own, so all rows serve."
         else:
             yield f"Only rows whose {quoted(by.name)} is {quoted(by.levels[fit.group])} serve."
+    yield from limit_sentences(fit, case.query.values, checks)
+    yield from struck_sentences(fits, case.explainer.struck)
     if case.left_out:
         also = {"rows": "", "copies": ", with its copies", "groups": ", with its group"}
         also["time"] = ", with later rows"
