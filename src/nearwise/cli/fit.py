@@ -17,6 +17,7 @@ from nearwise.cli.options import (
     Records,
     Scheduler,
 )
+from nearwise.errors import InputError
 from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
 
@@ -24,7 +25,7 @@ from nearwise.io.options import ReadOptions
 def fit(
     data: DataOrUrl,
     /,
-    *,
+    *more: Path,
     options: ModelOptions,
     model: Path | None = None,
     report: Path | None = None,
@@ -44,6 +45,8 @@ def fit(
     ----------
     data
         The table: CSV, a workbook, Parquet and more, or - for standard input.
+    more
+        Further files with the same columns, whose rows follow.
     model
         Save the model to this file.
     report
@@ -62,17 +65,20 @@ def fit(
 
     cluster: Any = nullcontext()
     if scheduler is None:
-        check_outputs([model, report, predictions], [data, corrections])
+        check_outputs([model, report, predictions], [data, *more, corrections])
         check_destination(predictions)
     else:
+        if more:
+            raise InputError(f"A cluster reads one folder of Parquet files. Move {more[0]} there.")
         files = {"report": report, "predictions": predictions, "corrections": corrections}
         refuse_on_cluster(files | asdict(comparing))
         cluster = TableModel.cluster(scheduler, model)
     if comparing.compare:
         distance = replace(distance, exclude=(*distance.exclude, comparing.compare))
     with cluster:
+        on_cluster = scheduler is not None
         training = prepare(
-            data, options, distance, machine, reading, comparing.columns, scheduler is not None
+            data, options, distance, machine, reading, comparing.columns, on_cluster, more
         ).corrected(corrections)
         source = training.reading
         table = as_frame(source.table, source.place)

@@ -15,8 +15,9 @@ from nearwise.cli.options import (
     split_names,
 )
 from nearwise.errors import InputError, option
-from nearwise.io import Reading, ReadOptions, read
+from nearwise.io import Reading, ReadOptions
 from nearwise.io.notes import notify_all
+from nearwise.io.several import read_files
 from nearwise.model import TableModel, as_frame
 from nearwise.params import TASK_ONLY, Params, invalid
 
@@ -61,8 +62,9 @@ def prepare(
     options: ReadOptions,
     also: Sequence[str] = (),
     on_cluster: bool = False,
+    more: Sequence[Path] = (),
 ) -> Training:
-    """Read the file and interpret the options. `also` names columns that must be typed too."""
+    """Read the file and any `more`, and interpret the options. `also` must be typed too."""
     named, partitions = [*model.columns, *also], None
     if on_cluster:
         needed = _needed(distance, named)
@@ -71,21 +73,25 @@ def prepare(
         )
         notify_all(reading.notes)
     else:
-        reading = read_training(Path(data), options, distance, named)
+        reading = read_training(Path(data), options, distance, named, more)
     shared = shared_settings(reading.table.columns, distance, machine, options)
     return Training(reading, *interpret(reading, model, shared), partitions)
 
 
 def read_training(
-    data: Path, options: ReadOptions, distance: DistanceOptions, named: Sequence[str] = ()
+    data: Path,
+    options: ReadOptions,
+    distance: DistanceOptions,
+    named: Sequence[str] = (),
+    more: Sequence[Path] = (),
 ) -> Reading:
-    """Read a training file, in which trouble in a column that will not be used stops nothing."""
-    if data.is_dir():
+    """Read training files, in which trouble in a column that will not be used stops nothing."""
+    if folder := next(filter(Path.is_dir, [data, *more]), None):
         raise InputError(
-            f"{data} is a folder. Name one file in it. Only predict, explain, evaluate and "
+            f"{folder} is a folder. Name the files in it. Only predict, explain, evaluate and "
             "fit --scheduler read a folder, of Parquet files."
         )
-    reading = read(data, options, needed=_needed(distance, named))
+    reading = read_files([data, *more], options, needed=_needed(distance, named))
     notify_all(reading.notes)
     return reading
 

@@ -17,6 +17,7 @@ from nearwise.io.notes import Note
 from nearwise.knn.model import KNN, QueryBatch
 from nearwise.knn.rule import Rule
 from nearwise.knn.voters import Detail
+from nearwise.learn.calibration import with_levels
 from nearwise.learn.fit import OVERALL, Fit
 from nearwise.learn.gaps import Pattern
 from nearwise.params import Params
@@ -89,6 +90,7 @@ class FitSet(Struct, dict=True):
 
     def calibrator(self, fit: Fit) -> "Calibrator":
         """What calibrates this fit, or the one that a `GapFit` stands for."""
+        self.inherit_calibrations()
         return self._calibrators[fit.data.response.name][fit.group]
 
     @cached_property
@@ -100,6 +102,35 @@ class FitSet(Struct, dict=True):
             family = families.setdefault(fit.data.response.name, {})
             family[fit.group] = Calibrator(fit, family)
         return families
+
+    @cached_property
+    def sources(self) -> dict[tuple[str, int], tuple["FitSet", Fit]]:
+        """By response and group, the earlier fits whose calibrations are still to be inherited."""
+        return {}
+
+    def calibrate_as(self, earlier: "FitSet") -> None:
+        """Have these fits, which were given more rows, keep the calibrations of the `earlier`.
+
+        One that has not been made yet is made when it is wanted, from the earlier rows all the
+        same, so that no interval depends on whether another was asked for before the update.
+        """
+        classes = {response.name: response.classes for response in self.responses}
+        for fit in earlier.fits:
+            key = name, _ = fit.data.response.name, fit.group
+            if fit.data.response.classes == classes[name]:
+                self.sources[key] = earlier.sources.get(key, (earlier, fit))
+        if all(fit.calibration for _, fit in self.sources.values()):
+            self.inherit_calibrations()  # which frees the earlier rows
+
+    def inherit_calibrations(self) -> None:
+        if not (sources := self.sources):
+            return
+        for fit in self.fits:
+            if source := sources.get((fit.data.response.name, fit.group)):
+                fits, earlier = source
+                calibration = earlier.calibration or fits.calibrator(earlier).calibration(earlier)
+                fit.calibration = with_levels(calibration, fit.data.table.fields)
+        self.sources = {}
 
     def role_field(self, role: str) -> Field:
         return self.extras.column(self.schema.roles[role]).field
