@@ -31,11 +31,13 @@ def test_an_update_predicts_as_a_fit_of_both_files_and_keeps_each_old_model(run,
     Path("m.nearwise").chmod(0o600)
     done = run("update m.nearwise may.csv")
     assert done.out == "Added 20 rows. The model has 220. No refit is due.\n"
-    assert "The old one is m.1.nearwise" in done.err
+    assert "The old one is m.old-1.nearwise" in done.err
     between = Path("m.nearwise").read_bytes()
-    assert json.loads(run("update m.nearwise june.csv --json").out)["old_model"] == "m.2.nearwise"
-    assert [Path(f"m.{n}.nearwise").read_bytes() for n in (1, 2)] == [saved, between]
-    assert stat.S_IMODE(Path("m.2.nearwise").stat().st_mode) == 0o600
+    assert (
+        json.loads(run("update m.nearwise june.csv --json").out)["old_model"] == "m.old-2.nearwise"
+    )
+    assert [Path(f"m.old-{n}.nearwise").read_bytes() for n in (1, 2)] == [saved, between]
+    assert stat.S_IMODE(Path("m.old-2.nearwise").stat().st_mode) == 0o600
     assert run(f"fit lots.csv may.csv june.csv {OPTIONS} --model all").status == 0
     assert_allclose(nw.load("m.nearwise").predict(lots), nw.load("all").predict(lots))
 
@@ -65,7 +67,7 @@ def test_a_second_run_adds_nothing_unless_asked(run, saved):
     run("update m.nearwise new.csv")
     done = run("update m.nearwise new.csv")
     assert done.out.startswith("Added 0 rows") and "(new.csv, line 2)" in done.err
-    assert models() == ["m.1.nearwise", "m.nearwise"]
+    assert models() == ["m.nearwise", "m.old-1.nearwise"]
     assert "has 280" in run("update m.nearwise new.csv --repeats").out
 
 

@@ -206,12 +206,24 @@ def test_an_id_with_other_values_is_pointed_out(automatic):
     assert repr(LOTS["lot"][7]) in str(notice)
 
 
-def test_without_ids_only_a_repeated_update_is_passed_over():
+def test_without_ids_a_repeated_update_is_passed_over_and_an_overlap_is_pointed_out():
     model = textbook(time="row").fit(LOTS[OLD], "y").add_rows(LOTS[NEW])
     assert set(heard(model.add_rows, LOTS[NEW])) == {"already_added"}
     assert model._model.n_rows == 230
     assert heard(model.add_rows, LOTS[220:240])["repeated_rows"].rows == tuple(range(10))
     assert model._model.n_rows == 250
+
+
+def test_of_a_table_that_has_grown_only_the_new_rows_are_added():
+    model = textbook().fit(LOTS[OLD], "y")
+    assert len(heard(model.add_rows, LOTS[[*range(230), 0]].reverse())["already_added"].rows) == 200
+    assert model._model.n_rows == 231
+
+
+@pytest.mark.notices("rows_left_out")
+def test_a_case_may_come_again_with_its_outcome():
+    unsettled = LOTS[OLD].with_columns(LOTS["y"][OLD].clone().scatter(7, None))
+    assert not heard(textbook(id="lot").fit(unsettled, "y").add_rows, LOTS[7])
 
 
 def test_rows_that_are_equal_by_coincidence_are_all_added(random):

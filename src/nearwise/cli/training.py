@@ -88,8 +88,8 @@ def read_training(
     """Read training files, in which trouble in a column that will not be used stops nothing."""
     if folder := next(filter(Path.is_dir, [data, *more]), None):
         raise InputError(
-            f"{folder} is a folder. Name the files in it. Only predict, explain, evaluate and "
-            "fit --scheduler read a folder, of Parquet files."
+            f"{folder} is a folder. Name one file in it, or several. Only predict, explain, "
+            "evaluate and fit --scheduler read a folder, of Parquet files."
         )
     reading = read_files([data, *more], options, needed=_needed(distance, named))
     notify_all(reading.notes)

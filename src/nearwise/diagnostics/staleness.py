@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from nearwise.data.clocks import DAY
 from nearwise.data.dataset import Dataset
 from nearwise.errors import at_command_line, listed, notify
 from nearwise.learn.fit import Fit
@@ -55,8 +56,9 @@ def _reasons(fits: FitSet, fit: Fit) -> Iterator[str]:
     if (drift := fit.learned.drift) and drift.slope:
         field, end = data.table.fields[drift.field], drift.last + drift.reach
         if np.count_nonzero(data.table.values[learned:, drift.field] > end) >= _MIN_ROWS:
+            end = end // DAY * DAY if field.kind == "date" else end
             until = as_given(field.restore(np.array([end]))[0], drift.reach)
-            yield f"the trend in {field.name!r} is carried on only to {until[:10]}"
+            yield f"the trend in {field.name!r} is carried on only to {until}"
 
 
 def _common(levels: tuple[str, ...], codes: np.ndarray, least: int) -> str:

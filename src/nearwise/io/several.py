@@ -13,6 +13,7 @@ from nearwise.io.formats.sources import fetch
 from nearwise.io.grid import Body, Grid
 from nearwise.io.options import ReadOptions
 from nearwise.io.reading import Needed, Reading, find_table, read, with_types
+from nearwise.io.values.column import Format
 from nearwise.io.values.inference import Expected
 
 
@@ -107,7 +108,8 @@ def _concatenated(tables: Sequence[pl.DataFrame], name: str) -> pl.DataFrame:
 
 def _stacked(readings: Sequence[Reading], body: Body, needed: Needed) -> Reading:
     """Readings of different formats as one, which has the cells of `body`."""
-    formats, sources, tables = {}, {}, []
+    formats: dict[str, Format] = {}
+    sources, tables = {}, []
     for reading in readings:
         blank = [column.name for column in reading.table if not column.count()]
         tables.append(reading.table.with_columns(pl.lit(None).alias(name) for name in blank))

@@ -1,7 +1,8 @@
 """Which of the rows to add a model already holds, as when one file is added twice.
 
 An ID proves that two equal rows are one case. Without one, equal rows may be different cases, so
-only more of them than chance explains are suspect, and only a whole update is passed over.
+only more of them than chance explains are suspect, and they are passed over only if they are a
+whole earlier update, or the model's whole table.
 """
 
 from collections.abc import Sequence
@@ -34,6 +35,8 @@ def rows_to_add(
         learned = max(fit.data.rows[len(fit.data) - fit.added - 1] for fit in fits.overall)
         if np.isin(new, held[learned + 1 :]).all():
             repeated = equal
+        elif (paired := _paired(ordered, new)).sum() == len(held):
+            repeated = paired
         else:
             notify(
                 "repeated_rows",
@@ -76,6 +79,15 @@ def _fingerprints(
     )
 
 
+def _paired(held: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """Which new rows equal one of the sorted `held`, when each of those serves only once."""
+    order = np.argsort(new, kind="stable")
+    ordered, paired = new[order], np.empty(len(new), bool)
+    turns = np.arange(len(new)) - np.searchsorted(ordered, ordered)
+    paired[order] = np.searchsorted(held, ordered) + turns < np.searchsorted(held, ordered, "right")
+    return paired
+
+
 def _chance(held: np.ndarray, equal: np.ndarray) -> float:
     """Chernoff's bound on the chance that so many new rows equal one of the sorted `held`.
 
@@ -95,6 +107,7 @@ def _chance(held: np.ndarray, equal: np.ndarray) -> float:
 def _notify_of_reused_ids(fits: FitSet, name: str, ids: np.ndarray, frame: Frame) -> None:
     """Where each row had an ID of its own, a second row with it is probably a correction."""
     field, held = fits.extras.column(name)
+    held = held[fits.overall[0].data.rows]  # a case may come again once its outcome is known
     held = held[~np.isnan(held)]
     if len(rows := np.flatnonzero(np.isin(ids, held))) and len(np.unique(held)) == len(held):
         notify(
