@@ -396,6 +396,7 @@ COMMANDS = [
     ("inspect codes.csv", "--categorical", "fit codes.csv -t y --textbook {} line", lambda printed: "line category" in printed),
     (AUDIT, "--review", f"{AUDIT} {{}} out.csv", lists_the_flagged_rows),
     (f"fit plain.csv {TRAINING} --corrections new.csv", "audit --review", "{} out.csv spikes.csv -t y --textbook", lists_the_flagged_rows),
+    ("update named.model named.csv -o out.model", "--repeats", "update named.model named.csv -o out.model {}", lambda printed: "The model has 400" in printed),
     ("fit plain.model.nearwise -t y", "--help", "fit {}", lambda printed: "DATA" in printed),
 ]
 # fmt: on
@@ -406,6 +407,7 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("advice")
     tables = {
         "plain": PLAIN,
+        "named": given(PLAIN, ref=row),
         "rates": RATES,
         "codes": CODES,
         "shares": given(PLAIN, x=[f"{value:.1f}%" for value in x]).drop("z"),
@@ -414,7 +416,13 @@ def files(tmp_path_factory):
     }
     for name, table in tables.items():
         table.write_csv(folder / f"{name}.csv")
-    for name, options in {"plain": "-k 1", "rates": "--exposure years", "shares": "-k 5"}.items():
+    fits = {
+        "plain": "-k 1",
+        "named": "-k 1 --id ref",
+        "rates": "--exposure years",
+        "shares": "-k 5",
+    }
+    for name, options in fits.items():
         words = "-t", "y", "--textbook", *options.split()
         succeeds("fit", folder / f"{name}.csv", *words, "--model", folder / f"{name}.model")
     return folder

@@ -196,7 +196,7 @@ def test_every_public_result_is_among_the_questions(estimator):
         for name, member in vars(base).items()
         if (inspect.isfunction(member) or isinstance(member, property)) and name[0] != "_"
     }
-    assert public - set(QUESTIONS) == {"fit", "set_params", "save", "report"}
+    assert public - set(QUESTIONS) == {"fit", "add_rows", "set_params", "save", "report"}
 
 
 @each_estimator
@@ -288,7 +288,7 @@ def test_every_parameter_and_attribute_is_documented(estimator):
     assert documented(estimator, "Parameters") == set(estimator().get_params())
     attributes = {name for name in questions(estimator) if name.endswith("_")}
     assert documented(estimator, "Attributes") == attributes
-    for name in {*questions(estimator), "fit", "save", "report"} - attributes:
+    for name in {*questions(estimator), "fit", "add_rows", "save", "report"} - attributes:
         method = getattr(estimator, name)
         signature = inspect.signature(method)
         assert documented(method, "Parameters") == set(signature.parameters) - {"self"}, name

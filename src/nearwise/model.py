@@ -121,6 +121,36 @@ class TableModel:
         fits.origin = Origin(Path(reading.name).name, command, notes, formats, corrected)
         return cls(fits, "polars", partitioned)
 
+    def add_rows(
+        self,
+        X: Any,
+        y: Any = None,
+        weight: Any = None,
+        group: Any = None,
+        repeats: bool = False,
+        command: str = "",
+    ) -> "TableModel":
+        """Another model, which has these rows as neighbours too. This one is unchanged."""
+        from nearwise.diagnostics.staleness import notify_if_refit_is_due
+        from nearwise.learn.updating import add_rows
+
+        old, frame = self._whole, as_frame(X).match(self.schema.inputs, self.schema.named)
+        targets = arguments.true_outcomes(frame, y, self.responses)
+        given = {role: v for role, v in {"weight": weight, "group": group}.items() if v is not None}
+        if not frame.height or (fits := add_rows(old, frame, targets, given, repeats)) is old:
+            return self
+        if command and self.origin.command:
+            fits.origin = replace(self.origin, command=f"{self.origin.command} && {command}")
+        Unfamiliar(self._extent).add(fits.table.values[self.n_rows :]).notify(of_gaps=False)
+        notify_if_refit_is_due(fits)
+        return TableModel(fits, self._library)
+
+    def refit_reasons(self) -> list[str]:
+        """Why the rows that were added call for a refit, if they do."""
+        from nearwise.diagnostics.staleness import refit_reasons
+
+        return refit_reasons(self._fits)
+
     @classmethod
     def load(cls, path: PathLike, n_jobs: int | None = None, device: str = "cpu") -> "TableModel":
         """Open a model file, or the folder of a model that was fitted on a cluster."""
@@ -151,6 +181,7 @@ class TableModel:
                 "A model fitted on a Dask dataframe cannot be pickled or copied, because its rows "
                 "are on the workers. Save it to a folder and load that."
             )
+        self._fits.inherit_calibrations()
         fits, params, file = self._fits, self.params, io.BytesIO()
         unsaved = {"n_jobs": params.n_jobs, "device": params.device}
         if callable(params.weights):

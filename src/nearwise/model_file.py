@@ -51,7 +51,7 @@ FORMAT: dict[type[Struct], str] = {
     Note: "kind finding columns remedy discreet",
     Table: "fields values",
     Field: "name kind levels precision indicator missing zone sources width terms",
-    Fit: "settings:params cases:data splits recipe:learned group calibration reduces",
+    Fit: "settings:params cases:data splits recipe:learned group calibration reduces added",
     Params: """task automatic n_neighbors max_neighbors weights summary scale metric p
         feature_weights features exclude categorical free_text as_number missing not_missing id by
         weight group time ties validation refit copies loss power exposure offset credibility cap
@@ -68,7 +68,7 @@ FORMAT: dict[type[Struct], str] = {
         indicators ranks places projections""",
     LearnedEncoder: "curves owners",
     Curves: "knots heights",
-    Knots: "starts values floors terms projections zones",
+    Knots: "starts values floors terms projections zones known_levels",
     Projection: "field start width is_text axes scores origins centre factor centred",
     Shift: "trend strength low high centre gross balance",
     Ratio: "trend strength ceiling balance low high",

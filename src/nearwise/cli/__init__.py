@@ -21,6 +21,7 @@ from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
 from nearwise.cli.predict import predict
 from nearwise.cli.report import report
+from nearwise.cli.update import update
 from nearwise.errors import InputError
 from nearwise.threads import environment_limit
 
@@ -33,7 +34,7 @@ app = App(
     result_action="return_value",
 )
 COMMANDS: list[Callable[..., None]]
-COMMANDS = [fit, predict, explain, audit, evaluate, report, neighbors, inspect]
+COMMANDS = [fit, predict, explain, audit, evaluate, update, report, neighbors, inspect]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 

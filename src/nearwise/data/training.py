@@ -11,7 +11,7 @@ from nearwise.data.blocks import separate_rows
 from nearwise.data.copies import ValidationKeys, separate
 from nearwise.data.dataset import Dataset, Response
 from nearwise.data.exposure import AMOUNT_ROLES, choose_multipliers, read_amounts
-from nearwise.data.frame import Frame, side_frame
+from nearwise.data.frame import Frame, Place, side_frame
 from nearwise.data.missing_codes import given_codes
 from nearwise.data.predictors import read_predictors, with_dates
 from nearwise.data.responses import read_numeric_target, read_response
@@ -146,7 +146,7 @@ class TrainingTable:
         return response, outcomes
 
     def _validation_keys(self, data: Dataset) -> ValidationKeys:
-        rows, copies = data.rows, self._params.copies
+        rows, copies, place = data.rows, self._params.copies, self.frame.place
         roles = {role: column.values[rows] for role, column in self.columns.items() if role != "id"}
 
         def keys_of(predictors: np.ndarray) -> ValidationKeys:
@@ -154,7 +154,7 @@ class TrainingTable:
                 predictors,
                 data.outcomes,
                 roles.get("group"),
-                self._times(rows) if "time" in roles else None,
+                read_times(self.columns["time"], rows, place) if "time" in roles else None,
                 copies,
                 ~self._is_test[rows] if self._is_test.any() else slice(None),
                 (values[rows] for values in self._ids()),  # read only if rows repeat
@@ -182,19 +182,20 @@ class TrainingTable:
         for name in sorted(self.schema.left_out):
             yield self.frame.column(name).values
 
-    def _times(self, rows: np.ndarray) -> np.ndarray:
-        field = self.columns["time"].field
-        try:
-            times = with_dates(self.columns["time"]).values[rows]
-        except InputError:
-            raise InputError(
-                f"{field.name!r} holds text, such as {field.levels[0]!r}, which has no order "
-                f"in time. Use dates or numbers, or {option('time', 'row')} for row order."
-            ) from None
-        if len(bad := rows[np.isnan(times)]):
-            place = self.frame.place(bad[0])
-            raise InputError(f"{place}: the time {field.name!r} is missing. Fill it in.")
-        return times
+
+def read_times(column: Column, rows: np.ndarray, place: Place) -> np.ndarray:
+    """The times of these rows, which must all have one."""
+    field = column.field
+    try:
+        times = with_dates(column).values[rows]
+    except InputError:
+        raise InputError(
+            f"{field.name!r} holds text, such as {field.levels[0]!r}, which has no order "
+            f"in time. Use dates or numbers, or {option('time', 'row')} for row order."
+        ) from None
+    if len(bad := rows[np.isnan(times)]):
+        raise InputError(f"{place(bad[0])}: the time {field.name!r} is missing. Fill it in.")
+    return times
 
 
 def read_roles(frame: Frame, params: Params) -> dict[str, Column]:

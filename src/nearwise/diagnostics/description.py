@@ -292,6 +292,7 @@ def _method(subject: Subject) -> Values:
         "method": {
             "usable_rows": len(fit.data),
             "training_rows": len(fit.pool),
+            "added_rows": fit.added,
             "group_models": len(subject.groups),
             "trend": any(each.correction and each.correction.strength for each in in_use),
             "shrinkage": any(each.rule.credibility for each in in_use),

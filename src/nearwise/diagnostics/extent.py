@@ -115,7 +115,7 @@ class Unfamiliar:
             self._counts[2] += ((values < far_low) | (values > far_high)).sum(axis=0)
         return self
 
-    def notify(self) -> None:
+    def notify(self, of_gaps: bool = True) -> None:
         if not self._counts.any():
             return
         extent, (blank, outside, far), gaps, ranges = self._extent, self._counts, [], []
@@ -134,7 +134,8 @@ class Unfamiliar:
                 ends = field.restore(np.array([extent.lows[column], extent.highs[column]]))
                 span = " to ".join(map(as_given, ends))
                 ranges.append((field.name, f"is far outside its training range, {span}, in {rows}"))
-        _notify_of("gaps", gaps, "Such predictions are less sure. Fill in what you can.")
+        if of_gaps:
+            _notify_of("gaps", gaps, "Such predictions are less sure. Fill in what you can.")
         _notify_of("other_units", ranges, "Check that the units are the same as in training.")
 
     def _of_rows(self, count: int) -> str:

@@ -111,6 +111,43 @@ class BaseKNN(BaseEstimator):
         self._fitted = TableModel.fit(X, y, Params.given(self._task, self._automatic, given))
         return self
 
+    def add_rows(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        repeats: bool = False,
+    ) -> Self:
+        """Make more rows neighbours, without learning again. A notice says when a refit is due.
+
+        k, a learned distance and the calibration stay as they are: see docs/updating.md. After an
+        error, the model is as it was.
+
+        Parameters
+        ----------
+        sample_weight : array of shape (n_rows,), or the name of a column of X, optional
+            On the scale of the training weights. By default the column that held those.
+        groups : array of shape (n_rows,), or the name of a column of X, optional
+            If training had groups. By default the column that held those.
+        repeats : bool, default False
+            Whether to add even those rows that the model already holds.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> from nearwise import KNNRegressor
+        >>> model = KNNRegressor(1).fit([[1], [2], [6]], [10, 20, 60])
+        >>> model.add_rows([[4]], [40]).predict([[3.9]]).tolist()
+        [40.0]
+        """
+        self._fitted = self._model.add_rows(X, y, sample_weight, groups, repeats)
+        return self
+
     def predict(self, X: Any) -> np.ndarray:
         """Predict every row of X.
 

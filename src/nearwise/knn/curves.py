@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nearwise.compiling import kernel
 from nearwise.data.clocks import local_clock, time_zone
-from nearwise.data.table import Table, stack
+from nearwise.data.table import UNSEEN, Table, stack
 from nearwise.knn.projections import Projection, projected
 from nearwise.knn.terms import CYCLES, VIEWS
 from nearwise.records import require, require_array
@@ -31,6 +31,7 @@ class Knots(Struct, frozen=True):
     terms: tuple[tuple[int, str], ...] | None = None
     projections: tuple[Projection, ...] = ()  # which give the terms of texts and vectors
     zones: dict[int, str] = {}  # by field, the time zone whose clock its cycles follow
+    known_levels: dict[int, int] = {}  # by field that has gained levels, how many it had
 
     @property
     def fields(self) -> np.ndarray:
@@ -48,6 +49,10 @@ class Knots(Struct, frozen=True):
 
         A value beyond the outer knots sits on them, so no wild cell can go far.
         """
+        if self.known_levels:
+            values = values.copy()
+            for at, count in self.known_levels.items():
+                values[values[:, at] >= count, at] = UNSEEN
         if self.terms:
             terms = projected(self.projections, values)
             clocks = {at: local_clock(values[:, at], zone) for at, zone in self.zones.items()}
@@ -79,6 +84,7 @@ class Knots(Struct, frozen=True):
             own = {(each.field, name) for each in self.projections for name in each.names}
             known = all(term in own or term[1] in VIEWS for term in self.terms)
             require(in_order and known, "a term is unknown")
+        require(set(self.known_levels) <= set(self.fields), "levels belong to no column")
         for field, zone in self.zones.items():
             require(field in self.fields and time_zone(zone), f"the time zone {zone!r} is unknown")
 

@@ -1,8 +1,12 @@
 """A fit's conformal calibration, as it is saved. `learn.conformal` makes and uses it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from nearwise.data.table import Field
 from nearwise.knn.drift import Drift
 from nearwise.records import require, require_array
 
@@ -87,6 +91,25 @@ class ClassCalibration(Struct, frozen=True, tag="classes"):
 
 
 Calibration = AmountCalibration | ClassCalibration
+
+
+def with_levels(calibration: Calibration, fields: Sequence[Field]) -> Calibration:
+    """For fields that may have gained levels, which get the widths of an unseen one."""
+    if isinstance(calibration, ClassCalibration):
+        return calibration
+    widths = calibration.widths
+    for curve, position in enumerate((widths.sources - len(FEATURES)).tolist()):
+        start, stop = widths.starts[curve : curve + 2]
+        is_category = position >= 0 and fields[position].kind == "category"
+        if is_category and len(fields[position].levels) > widths.knots[stop - 1] + 1:
+            new = np.arange(widths.knots[stop - 1] + 1, len(fields[position].levels))
+            widths = replace(
+                widths,
+                starts=widths.starts + len(new) * (np.arange(len(widths.starts)) > curve),
+                knots=np.insert(widths.knots, stop, new),
+                effects=np.insert(widths.effects, [stop] * len(new), widths.effects[start], axis=0),
+            )
+    return replace(calibration, widths=widths)
 
 
 def check_calibration(calibration: Calibration, predictors: int, classes: int) -> None:

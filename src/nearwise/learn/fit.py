@@ -35,6 +35,7 @@ class Fit(Struct, dict=True):
     group: int = OVERALL  # or the code of a level of the `by` column
     calibration: Calibration | None = None  # made when uncertainty is first asked for
     reduces: bool = False  # whether rows with gaps get a reduced model, as `gaps` describes
+    added: int = 0  # how many of the last rows came after learning
 
     @cached_property
     def pool(self) -> np.ndarray:
@@ -124,6 +125,7 @@ class Fit(Struct, dict=True):
 
     def check(self) -> None:
         require(self.splits.marks.shape[1] == len(self.data), "the splits do not fit the rows")
+        require(0 <= self.added < len(self.data), "no row was learned from")
         is_regression = self.params.task == "regression"
         require(is_regression != bool(self.data.response.classes), "the task does not fit")
         self.learned.check_data(self.data)

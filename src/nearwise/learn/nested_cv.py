@@ -97,6 +97,7 @@ class Fitted(Protocol):
     data: Dataset
     splits: Splits
     learned: Learned
+    added: int
 
     @property
     def pool(self) -> np.ndarray: ...
@@ -125,7 +126,7 @@ class OutOfFold:
         data, splits, params = fit.data, fit.splits, fit.params
         validated = fit.pool if splits.leaves_one_out else splits.rows(VALIDATION)
         if params.automatic:
-            spare = spare_fold(data, splits, params)
+            spare = None if fit.added else spare_fold(data, splits, params)  # it has moved
             validated = validated if spare is None else validated[spare[1]]
             # A holdout by time shares its groups with the rows that were learned from.
             seen = data.has_groups_in_time or bool(np.isin(validated, fit.pool).any())

@@ -11,7 +11,7 @@ from nearwise.data.dataset import Dataset, Splits, take_optional
 from nearwise.data.sampling import hash_rows
 from nearwise.knn.model import KNN, Learned, QueryBatch
 from nearwise.knn.rule import Rule
-from nearwise.knn.scaled import fit_scaled
+from nearwise.knn.scaled import ScaledEncoder, fit_scaled
 from nearwise.learn.cross_validation import sample
 from nearwise.learn.losses import loss_function_for
 from nearwise.params import Params
@@ -77,12 +77,15 @@ def learn_textbook(
 
 def scaled_model(data: Dataset, rule: Rule, params: Params) -> KNN:
     """A model whose scaling comes from these rows alone."""
+    return KNN(data, Learned(scaled_encoder(data, params), rule), params)
+
+
+def scaled_encoder(data: Dataset, params: Params) -> ScaledEncoder:
     scale = params.scale
     if params.metric == "mahalanobis" and scale != "rank":
         scale = "standard"  # the same distance, in units that suit the tie tolerance
     keep = params.keeps_constants
-    encoder = fit_scaled(data.table, scale, params.feature_weights, keep_constants=keep)
-    return KNN(data, Learned(encoder, rule), params)
+    return fit_scaled(data.table, scale, params.feature_weights, keep_constants=keep)
 
 
 def candidate_ks(splits: Splits, params: Params) -> list[int]:
