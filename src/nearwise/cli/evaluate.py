@@ -31,6 +31,8 @@ def evaluate(
 ) -> None:
     """Score a model on a table that has the true outcomes.
 
+    New rows also get their bias, their intervals' coverage, and the score that was expected.
+
     Parameters
     ----------
     data
@@ -67,11 +69,21 @@ def evaluate(
         segments = comparing.segments(first.table.columns)
         with console.progress("Scoring"):
             results = fitted.scorecards(
-                frames, targets, weight, comparing.compare, segments, whole and whole.frame()
+                frames,
+                targets,
+                weight,
+                comparing.compare,
+                segments,
+                whole and whole.frame(),
+                expected=scheduler is None,
             )
     if json:
         console.say_json(console.by_target(results))
         return
     for result in results:
         console.say(f"{result['target']}: {result['scores']['count']:,} rows scored")
-        print_scorecard(result)
+        if result["outcomes"]:
+            console.say(*(f"  {line}" for line in result["outcomes"]["sentences"]), "")
+        # The table is of the scores that the baseline has too.
+        tabled = {name: x for name, x in result["scores"].items() if name in result["baseline"]}
+        print_scorecard(result | {"scores": tabled})

@@ -12,11 +12,15 @@ import numpy as np
 from nearwise.data import geohash
 from nearwise.data.table import UNSEEN, Table
 from nearwise.errors import listed, notify
+from nearwise.knn.terms import YEAR
 from nearwise.params import Params
 from nearwise.wording import as_given, kilometres
 
 _MARGIN = 0.1  # of a column's range: ordinary new rows often pass its ends by a little
 _FAR_MARGIN = 2.0  # and this far, a single value is worth a notice
+# Later times are what a forecast is for, up to this many training periods ahead and, for dates,
+# as many years. One that is later still was probably mistyped, or is in other units.
+_HORIZON = 10
 _SINGLE_PRECISION = 2.0**-23  # a query may come as float32, and must still match a constant
 _ROUTINE_SHARE = 0.05  # of the training rows: a column that is blank so often gets no notice
 _MAX_NAMED = 5  # columns in one notice
@@ -34,7 +38,7 @@ class Extent:
         places = [j for j, field in enumerate(table.fields) if field.kind == "place"]
         self._centres = {j: geohash.centre(table.values[:, j]) for j in places}
         values = self.measured(table.values)
-        self.time = params.time if isinstance(params.time, str) else None
+        time = params.time if isinstance(params.time, str) else None
         self._own_rows = int(leaving_out and len(table) > 2)
         self.lows, self.highs = np.fmin.reduce(values), np.fmax.reduce(values)
         self.blanks = np.isnan(values).sum(axis=0)
@@ -43,6 +47,24 @@ class Extent:
             ends = [1, len(table) - self.blanks[column] - 2]  # NaN sorts last
             self.lows[column], self.highs[column] = np.partition(values[:, column], ends)[ends]
         self.lows[places] *= 0  # no place is too near the centre; one that is always blank has NaN
+        self.horizons = {  # by column of times, the latest that is ordinary
+            j: self._horizon(j)
+            for j, field in enumerate(table.fields)
+            if field.kind == "date" or (field.kind == "number" and field.name == time)
+        }
+
+    def _horizon(self, column: int) -> float:
+        least = YEAR if self.table.fields[column].kind == "date" else 0.0
+        period = max(self.highs[column] - self.lows[column], least) or np.inf
+        return float(self.highs[column] + _HORIZON * period)
+
+    def not_later(self, values: np.ndarray) -> np.ndarray:
+        """The rows as they would be at the end of training, if their times are merely later."""
+        values = values.copy() if self.horizons else values
+        for column, horizon in self.horizons.items():
+            times = values[:, column]
+            times[(self.highs[column] < times) & (times <= horizon)] = self.highs[column]
+        return values
 
     def measured(self, values: np.ndarray) -> np.ndarray:
         """(m, predictors) values as they are compared with the range, less any blocks."""
@@ -60,7 +82,7 @@ class Extent:
 
     def outside(self, values: np.ndarray) -> np.ndarray:
         """(m, predictors) which values are out of range, unseen, or missing as they never were."""
-        values = self.measured(values)
+        values = self.measured(self.not_later(values))
         outside = (values < self.lows - self._margins) | (values > self.highs + self._margins)
         for column, seen in self._seen_levels.items():
             outside[:, column] = ~seen[np.nan_to_num(values[:, column]).astype(np.int64)]
@@ -107,7 +129,7 @@ class Unfamiliar:
 
     def add(self, values: np.ndarray) -> Self:
         low, high, far_low, far_high = self._extent.notice_limits
-        values = self._extent.measured(values)
+        values = self._extent.measured(self._extent.not_later(values))
         self._rows += len(values)
         if not ((low <= values) & (values <= high)).all():
             self._counts[0] += np.isnan(values).sum(axis=0)
@@ -121,7 +143,6 @@ class Unfamiliar:
         extent, (blank, outside, far), gaps, ranges = self._extent, self._counts, [], []
         for column in np.flatnonzero(self._counts.any(axis=0) & extent.used).tolist():
             field, rows = extent.table.fields[column], self._of_rows(outside[column])
-            is_time = field.kind == "date" or field.name == extent.time
             if blank[column] and extent.blanks[column] / len(extent.table) < _ROUTINE_SHARE:
                 gaps.append((field.name, f"is blank in {self._of_rows(blank[column])}"))
             if field.has_levels and outside[column]:
@@ -129,8 +150,10 @@ class Unfamiliar:
             elif field.kind == "place" and (far[column] or 2 * outside[column] > self._rows):
                 area = extent.area(column)
                 ranges.append((field.name, f"is far outside its training area, {area}, in {rows}"))
-            # Later times are what a forecast is for, so only far ones count.
-            elif far[column] or (not is_time and 2 * outside[column] > self._rows):
+            # Earlier times are no sign of other units, so only far ones count.
+            elif far[column] or (
+                column not in extent.horizons and 2 * outside[column] > self._rows
+            ):
                 ends = field.restore(np.array([extent.lows[column], extent.highs[column]]))
                 span = " to ".join(map(as_given, ends))
                 ranges.append((field.name, f"is far outside its training range, {span}, in {rows}"))

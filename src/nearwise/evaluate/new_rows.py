@@ -177,11 +177,12 @@ def as_training_table(fits: FitSet, table: ToScore) -> list[Scored] | None:
 
 
 def score_batches(
-    fits: FitSet, batches: Iterable[ToScore], partitioned: bool = False
+    fits: FitSet, batches: Iterable[ToScore], partitioned: bool = False, left_out: bool = True
 ) -> Iterator[Scored]:
     """Any other table's rows. Those that equal training rows wait until all have been counted.
 
     A `partitioned` model holds only a sample of its rows here, so it can but warn of them.
+    Without `left_out`, training rows are dropped instead of being predicted out of fold.
     """
     matchers = [TrainingMatcher(fits, response) for response in fits.responses]
     waiting: list[list[Scored]] = [[] for _ in matchers]
@@ -207,6 +208,9 @@ def score_batches(
                 )
     for matcher, parts in zip(matchers, waiting, strict=True):
         are_training_rows = matcher.are_training_rows()
+        if are_training_rows and not left_out:
+            notify("training_rows", "The outcomes of the training rows among these are not used.")
+            continue
         if are_training_rows and not partitioned:
             yield from _left_out(fits, parts, count)
             continue
