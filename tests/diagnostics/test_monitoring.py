@@ -70,6 +70,12 @@ def test_each_kind_of_change_is_named(model, column, values, kind, words):
     assert words in str(report)
 
 
+def test_a_count_that_moves_is_not_called_frozen(random):
+    rooms = random.binomial(3, 0.5, (500, 1))
+    model = nw.KNNRegressor(5).fit(rooms[:300], random.normal(size=300))
+    assert kinds(model.drift(rooms[300:] + 0.5)) == {"x0": "shifted"}
+
+
 def test_columns_are_ranked_by_what_they_do_to_predictions():
     model = nw.AutoKNNRegressor().fit(OLD, "y")
     found = model.drift(X.assign(heat=X.heat + 2.5, noise=X.noise + 5)).columns

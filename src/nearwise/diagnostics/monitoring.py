@@ -94,7 +94,8 @@ class DriftWatch:
         self._ignored = {names[name] for name in ignore}
         self._tests = ColumnTests(training, fit, data)
         self._old = training.take(shuffle_rows(training.values)[:_SAMPLE_ROWS])
-        self._held, self._counts = training.values[:0], np.empty(0)  # different rows, and how many
+        self._held = training.values[:0]  # different rows
+        self._counts: np.ndarray = np.empty(0)  # how often each came
         self._hashes = np.empty(0, np.uint64)
         self.rows = 0
 
@@ -169,7 +170,7 @@ class DriftWatch:
 
     def _put_back(self, new: Table, column: int, changes: Sequence[Change]) -> np.ndarray:
         """The rows' values, with these changes to one column undone."""
-        span, aspects = spans(new.fields)[column], {change.aspect for change in changes}
+        span, aspects = np.array(spans(new.fields)[column]), {each.aspect for each in changes}
         values, donors = new.values.copy(), self._old.values[:, span]
         heads = new.values[:, column]
         if not len(donors := donors[~np.isnan(donors[:, 0])]):
@@ -206,7 +207,7 @@ def _describe(field: Field, change: Change, old: np.ndarray, new: np.ndarray) ->
 
     values, counts = np.unique(new, return_counts=True)
     commonest, share = values[counts.argmax()], counts.max() / len(new)
-    usual = np.mean(old == commonest)
+    usual = np.unique(old, return_counts=True)[1].max() / len(old)  # of the commonest in training
     if len(values) == 1 and np.ptp(old) > 0 and len(new) > 1:
         return "frozen", f"is frozen at {shown(commonest)}"
     if field.has_levels:
@@ -215,9 +216,8 @@ def _describe(field: Field, change: Change, old: np.ndarray, new: np.ndarray) ->
         factor = amount(float(f"{max(ratio, 1 / ratio):.2g}"))
         size = "larger" if ratio > 1 else "smaller"
         return "units", f"is about {factor} times {size} than in training, as if in other units"
-    if counts.max() > 2 and share - usual > _STUCK_SHARE and usual < share / 10:
-        stuck = f"{percent(share)} of its values, against {percent(usual)} in training"
-        return "frozen", f"is frozen at {shown(commonest)} in {stuck}"
+    if counts.max() > 2 and share > max(usual + _STUCK_SHARE, 2 * usual):
+        return "frozen", f"is frozen at {shown(commonest)} in {percent(share)} of its values"
     if field.width:
         return "shifted", f"has {field.kind}s unlike those in training"
     if field.kind == "place":
@@ -242,7 +242,7 @@ def _unit_ratio(old: np.ndarray, new: np.ndarray) -> float:
         return 0.0
     ratio = float(np.median(np.abs(new)) / np.median(np.abs(old)))
     was, now = robust_spread(old) * ratio, robust_spread(new)
-    agree = was / _UNIT_TOLERANCE <= now <= was * _UNIT_TOLERANCE
+    agree = 0 < was / _UNIT_TOLERANCE <= now <= was * _UNIT_TOLERANCE
     return ratio if agree and max(ratio, 1 / ratio) >= _MIN_UNIT_RATIO else 0.0
 
 
