@@ -47,7 +47,7 @@ def drift(
         Save a chart to this .png, .svg or .pdf file.
     """
     if chart and chart.suffix.lower() not in _CHART_SUFFIXES:
-        raise InputError(f"--chart is {chart}, but its name must end in .png, .svg or .pdf.")
+        raise InputError(f"Cannot save a chart as {chart}. End its name in .png, .svg or .pdf.")
     check_outputs([chart], [model, data])
     from nearwise.cli.options import split_names
     from nearwise.cli.queries import open_here, read_queries, tracked
