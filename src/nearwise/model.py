@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from nearwise.diagnostics.explain.explanation import Explanation
     from nearwise.diagnostics.explain.far import FarCheck
     from nearwise.diagnostics.leaks import Finding
+    from nearwise.diagnostics.monitoring import DriftReport
     from nearwise.diagnostics.per_fit import PerFit
     from nearwise.diagnostics.predictions import BatchPredictor
     from nearwise.distributed.partitioned import Partitioned
@@ -138,10 +139,13 @@ class TableModel:
 
             folder.save(self._partitioned, path)
             return
+        from nearwise.evaluate.outcome_check import track_record
         from nearwise.evaluate.uncertainty import calibrate
 
         model_file.refuse_functions(self.params)
         calibrate(self._fits)
+        for response in self.responses:
+            track_record(self._fits, response)
         model_file.save(self._fits, path)
 
     def dumps(self) -> dict[str, Any]:
@@ -323,10 +327,13 @@ class TableModel:
         """By response, every score: of X, or else out of fold."""
         from nearwise.evaluate.metrics import measure
         from nearwise.evaluate.out_of_fold import scored_predictions
+        from nearwise.evaluate.outcome_check import OutcomeCheck, as_scores
 
-        fits = self._fits
+        fits, checks = self._fits, {r.name: OutcomeCheck(self._fits, r) for r in self.responses}
         if (table := self._to_score(X, y, weight)) is not None:
             scored = list(self._score([table], table))
+            for part in () if self._partitioned else scored:
+                checks[part.response.name].add(part)
             found = [
                 join_rows([p.predicted for p in scored if p.response is r]) for r in self.responses
             ]
@@ -334,8 +341,10 @@ class TableModel:
             found = [self._partitioned.held_out]
         else:
             found = [scored_predictions(fits, response) for response in self.responses]
-        pairs = zip(found, fits.overall, strict=True)
-        return {fit.data.response.name: measure(rows, fit) for rows, fit in pairs}
+        return {
+            name: measure(rows, fit) | as_scores(check.result())
+            for (name, check), rows, fit in zip(checks.items(), found, fits.overall, strict=True)
+        }
 
     def scorecards(
         self,
@@ -345,12 +354,15 @@ class TableModel:
         current: Any = None,
         segments: Segments = (),
         whole: Any = None,
+        expected: bool = True,
     ) -> list[Columns]:
         """By response, a table's scores beside the baseline's, and the remarks on them.
 
-        `whole` is all the batches as one, if they may be the training table.
+        `whole` is all the batches as one, if they may be the training table. With `expected`, new
+        rows' "outcomes" are set beside the model's track record, which needs its rows to be here.
         """
         from nearwise.diagnostics.description import Scorecard
+        from nearwise.evaluate.outcome_check import OutcomeCheck, as_scores
 
         def to_score(X: Any) -> Any:
             table = self._to_score(X, y, weight)
@@ -358,9 +370,16 @@ class TableModel:
 
         compares = current is not None or bool(segments)
         cards = {r.name: Scorecard(self._fits, r, compares) for r in self.responses}
+        checks = {r.name: OutcomeCheck(self._fits, r) for r in self.responses}
         for part in self._score(map(to_score, batches), whole and to_score(whole)):
             cards[part.response.name].add_batch(part)
-        return [card.result() for card in cards.values()]
+            if expected and not self._partitioned:
+                checks[part.response.name].add(part)
+        results = [card.result() for card in cards.values()]
+        for result, check in zip(results, checks.values(), strict=True):
+            result["outcomes"] = check.result()
+            result["scores"] |= as_scores(result["outcomes"])
+        return results
 
     def truths_and_predictions(self, X: Any, y: Any, weight: Any) -> list[np.ndarray]:
         """Of the rows that can be scored, (rows, responses) amounts or class codes, and weights.
@@ -481,6 +500,16 @@ class TableModel:
         from nearwise.diagnostics.audit.result import Audit
 
         return Audit(self._whole, self._fits.response(target), self._library, first)
+
+    def drift(
+        self, batches: Iterable[Any], y: Any, target: str | None, ignore: Sequence[str]
+    ) -> "DriftReport":
+        """How a table differs from the training rows. Without y, any outcomes in it are used."""
+        from nearwise.diagnostics.monitoring import drift_report
+
+        fits = self._whole
+        frames = map(as_frame, batches)
+        return drift_report(fits, fits.response(target), frames, y, ignore, self._library)
 
     def data_value(
         self,

@@ -32,6 +32,7 @@ from nearwise.knn.scaled import ScaledEncoder
 from nearwise.learn.calibration import AmountCalibration, ClassCalibration, Distribution, Widths
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet, Origin
+from nearwise.learn.track_record import TrackRecord
 from nearwise.params import Params
 from nearwise.records import require
 
@@ -51,7 +52,8 @@ FORMAT: dict[type[Struct], str] = {
     Note: "kind finding columns remedy discreet",
     Table: "fields values",
     Field: "name kind levels precision indicator missing zone sources width terms",
-    Fit: "settings:params cases:data splits recipe:learned group calibration reduces",
+    Fit: "settings:params cases:data splits recipe:learned group calibration reduces track_record",
+    TrackRecord: "scores rows unit means variances design_effect",
     Params: """task automatic n_neighbors max_neighbors weights summary scale metric p
         feature_weights features exclude categorical free_text as_number missing not_missing id by
         weight group time ties validation refit copies loss power exposure offset credibility cap

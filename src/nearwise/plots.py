@@ -25,7 +25,7 @@ from matplotlib.figure import Figure
 from nearwise.errors import InputError
 from nearwise.model import TableModel
 from nearwise.params import Task, invalid, is_whole
-from nearwise.report import figures
+from nearwise.report import drift_figure, figures
 from nearwise.report.blocks import Values
 from nearwise.report.canvas import draw, with_arrays
 
@@ -148,6 +148,13 @@ def neighborhood(explanation: Any, position: int = 0, *, ax: Axes | None = None)
     `explanation` comes from ``model.explain``, and `position` counts its rows from 0.
     """
     return draw(figures.neighborhood, TableModel.neighborhood_chart(explanation, position), ax=ax)
+
+
+def drift(report: Any, *, ax: Axes | None = None) -> Figure:
+    """Each changed column's effect on predictions. `report` comes from ``model.drift``."""
+    if not hasattr(report, "drifted"):
+        raise InputError(f"This plot takes model.drift(X), but got a {type(report).__name__}.")
+    return draw(drift_figure.drift, report.to_dict(), ax=ax)
 
 
 def _fitted(model: Any, task: Task | None = None) -> TableModel:

@@ -44,7 +44,8 @@ def test_holdout_rows_are_neighbours_only_after_a_refit(refit, rows):
     model = KNNRegressor(validation=MARKS, refit=refit).fit(X, Y)
     direct = KNNRegressor(model.n_neighbors_).fit(X[:rows], Y[:rows])
     assert_allclose(model.predict(X), direct.predict(X))
-    assert model.evaluate() == pytest.approx(direct.evaluate(X[190:], Y[190:]))
+    scores, fresh = model.evaluate(), direct.evaluate(X[190:], Y[190:])
+    assert scores == pytest.approx({name: fresh[name] for name in scores})
 
 
 @pytest.mark.notices("gaps", "other_units")

@@ -42,6 +42,7 @@ def texts_of(figure):
 def test_every_plot_draws_on_the_given_axes(name, regressor, classifier, lots):
     model = classifier if name in OF_CLASSES else regressor
     subject = model.explain(lots[:1]) if name == "neighborhood" else model
+    subject = model.drift(lots.with_columns(heat=0.0)[FEATURES]) if name == "drift" else subject
     figure = Figure(figsize=(7, 3))
     untouched, ax = figure.subplots(1, 2)
     assert getattr(plots, name)(subject, *ARGUMENTS.get(name, ()), ax=ax) is figure

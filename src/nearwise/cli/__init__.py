@@ -14,6 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 from nearwise import __version__
 from nearwise.cli import console
 from nearwise.cli.audit import audit
+from nearwise.cli.drift import drift
 from nearwise.cli.evaluate import evaluate
 from nearwise.cli.explain import explain
 from nearwise.cli.fit import fit
@@ -32,8 +33,8 @@ app = App(
     default_parameter=Parameter(negative_iterable=(), negative_none=(), show_default=False),
     result_action="return_value",
 )
-COMMANDS: list[Callable[..., None]]
-COMMANDS = [fit, predict, explain, audit, evaluate, report, neighbors, inspect]
+COMMANDS: list[Callable[..., int | None]]
+COMMANDS = [fit, predict, explain, audit, evaluate, drift, report, neighbors, inspect]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 
@@ -50,9 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: list[str]) -> int:
+    status = None
     try:
         with console.speaking(arguments):
-            app(arguments, exit_on_error=False, print_error=False)
+            status = app(arguments, exit_on_error=False, print_error=False)
         sys.stdout.flush()
     except (InputError, CycloptsError) as error:
         console.tell(f"error: {error}")
@@ -64,4 +66,4 @@ def _run(arguments: list[str]) -> int:
         return 130
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         pass
-    return 0
+    return status or 0

@@ -17,7 +17,7 @@ from nearwise.model import TableModel
 from nearwise.params import Params, Task, is_whole
 
 if TYPE_CHECKING:
-    from nearwise.model import Audit, Explanation
+    from nearwise.model import Audit, DriftReport, Explanation
 
 _COMPUTED_ON_USE = ("scores_", "training_predictions_", "feature_importances_")
 _EXACT_SEARCH = "the search is exact, and its method is chosen from the data"
@@ -163,7 +163,9 @@ class BaseKNN(BaseEstimator):
         Returns
         -------
         dict
-            The scores by name; with several targets, one such dict by target.
+            The scores by name; with several targets, one such dict by target. New rows also get
+            their `bias`, the `coverage` of 90% intervals or sets, and the scores that validation
+            led one to expect, such as `expected_rase`. The first such call may refit five times.
         """
         scores = self._model.evaluate(X, y, sample_weight)
         return scores if len(scores) > 1 else scores.popitem()[1]
@@ -261,6 +263,33 @@ class BaseKNN(BaseEstimator):
         [(7, 'extreme response')]
         """
         return self._model.audit(target)
+
+    def drift(
+        self, X: Any, y: Any = None, *, target: str | None = None, ignore: Any = ()
+    ) -> "DriftReport":
+        """Find the columns of new rows that have shifted, frozen, changed units or gained gaps.
+
+        With outcomes, it also gives the bias, the coverage, and the score beside the expected one.
+
+        Parameters
+        ----------
+        ignore : column name or list of them, optional
+            Columns that are expected to change, such as a month's name.
+
+        Returns
+        -------
+        DriftReport
+            It prints as sentences, and has `drifted`, the table `columns`, and `outcomes`.
+
+        Examples
+        --------
+        >>> from nearwise import KNNRegressor
+        >>> X = np.random.default_rng(0).normal(size=(400, 2))
+        >>> found = KNNRegressor(5).fit(X[:200], X[:200, 1]).drift(X[200:] * [1, 1000])
+        >>> found.columns.select("column", "shifted", "kind").rows()
+        [('x1', True, 'units'), ('x0', False, '')]
+        """
+        return self._model.drift([X], y, target, [ignore] if isinstance(ignore, str) else ignore)
 
     def data_value(
         self,

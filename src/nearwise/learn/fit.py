@@ -18,6 +18,7 @@ from nearwise.learn.learners import learn
 from nearwise.learn.losses import LossFunction, loss_function_for
 from nearwise.learn.nested_cv import OutOfFold
 from nearwise.learn.textbook import Sweep
+from nearwise.learn.track_record import TrackRecord
 from nearwise.params import Params
 from nearwise.records import require
 
@@ -35,6 +36,7 @@ class Fit(Struct, dict=True):
     group: int = OVERALL  # or the code of a level of the `by` column
     calibration: Calibration | None = None  # made when uncertainty is first asked for
     reduces: bool = False  # whether rows with gaps get a reduced model, as `gaps` describes
+    track_record: TrackRecord | None = None  # of an overall fit, made when it is first needed
 
     @cached_property
     def pool(self) -> np.ndarray:
@@ -127,6 +129,9 @@ class Fit(Struct, dict=True):
         is_regression = self.params.task == "regression"
         require(is_regression != bool(self.data.response.classes), "the task does not fit")
         self.learned.check_data(self.data)
+        if self.track_record is not None:
+            terms = 1 + max(len(self.data.response.classes), 1)
+            require(len(self.track_record.means) == terms, "the track record is foreign")
         if self.calibration is not None:
             classes = len(self.data.response.classes)
             check_calibration(self.calibration, len(self.data.table.fields), classes)

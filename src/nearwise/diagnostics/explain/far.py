@@ -35,6 +35,8 @@ class FarCheck:
         def read(batch: QueryBatch, *_: object) -> Results:
             voters = batch.voters
             distances, outside = _distance_at(voters, self.rank), extent.outside(batch.values)
+            if extent.horizons and not leaving_out:
+                distances = self._less_lateness(batch.values, distances, distances > limit)
             any_outside = outside.any(axis=1)
             distant = ~(distances <= limit * (1 + voters.relative) + voters.slack)
             return {
@@ -46,6 +48,19 @@ class FarCheck:
             }
 
         return BatchOutput(read)
+
+    def _less_lateness(
+        self, values: np.ndarray, distances: np.ndarray, distant: np.ndarray
+    ) -> np.ndarray:
+        """Later rows are all far in time, so theirs are measured as at the end of training."""
+        moved = self._extent.not_later(values)
+        if len(rows := np.flatnonzero(distant & (moved < values).any(axis=1))):
+
+            def measure(batch: QueryBatch) -> None:
+                distances[rows[batch.queries]] = _distance_at(batch.voters, self.rank)
+
+            self._fit.knn.map_batches(measure, moved[rows], [Rule(self.rank)])
+        return distances
 
     def extent(self, leaving_out: bool) -> Extent:
         return self._extent_of_others if leaving_out else self._extent
