@@ -19,6 +19,7 @@ from nearwise.learn.learners import learn
 from nearwise.learn.losses import LossFunction, loss_function_for
 from nearwise.learn.nested_cv import OutOfFold
 from nearwise.learn.textbook import Sweep
+from nearwise.learn.track_record import TrackRecord
 from nearwise.params import Params
 from nearwise.records import require
 
@@ -37,6 +38,7 @@ class Fit(Struct, dict=True):
     calibration: Calibration | None = None  # made when uncertainty is first asked for
     reduces: bool = False  # whether rows with gaps get a reduced model, as `gaps` describes
     added: int = 0  # how many of the last rows came after learning
+    track_record: TrackRecord | None = None  # of an overall fit, made when it is first needed
 
     @cached_property
     def pool(self) -> np.ndarray:
@@ -131,6 +133,9 @@ class Fit(Struct, dict=True):
         require(is_regression != bool(self.data.response.classes), "the task does not fit")
         check_within(self.data.table.fields, self.params)
         self.learned.check_data(self.data)
+        if self.track_record is not None:
+            terms = 1 + max(len(self.data.response.classes), 1)
+            require(len(self.track_record.means) == terms, "the track record is foreign")
         if self.calibration is not None:
             classes = len(self.data.response.classes)
             check_calibration(self.calibration, len(self.data.table.fields), classes)
