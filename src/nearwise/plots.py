@@ -28,6 +28,7 @@ from nearwise.params import Task, invalid, is_whole
 from nearwise.report import figures
 from nearwise.report.blocks import Values
 from nearwise.report.canvas import draw, with_arrays
+from nearwise.report.profile import draw_profile
 
 MAX_DOTS = 5_000  # a larger table is sampled
 
@@ -140,6 +141,21 @@ def importance(
 def effect(model: Any, column: str, *, target: str | None = None, ax: Axes | None = None) -> Figure:
     """The mean prediction when 100 training rows are all given one value of `column`."""
     return draw(figures.effect, _chart(model, "effect", target, column=column), ax=ax)
+
+
+def profile(
+    model: Any,
+    case: Any = None,
+    *,
+    target: str | None = None,
+    level: float = 0.9,
+    ax: Axes | None = None,
+) -> Figure:
+    """``model.profile(case)``: a panel for each column, on one scale. Grey has no data nearby.
+
+    `case` may be a row of ``model.optimize()``. An `ax` is divided among the panels.
+    """
+    return draw_profile(_fitted(model).profile_view(case, target, level, nearest=0), ax)
 
 
 def neighborhood(explanation: Any, position: int = 0, *, ax: Axes | None = None) -> Figure:

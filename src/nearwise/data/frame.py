@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import narwhals as nw
@@ -15,6 +16,7 @@ from msgspec.structs import replace
 from nearwise.data import blocks, geohash
 from nearwise.data.columns import (
     FEW_ROWS,
+    LARGEST,
     CellTypeError,
     from_array,
     from_arrow,
@@ -41,7 +43,10 @@ _PLAIN_NUMBERS = {float, int}
 
 
 class Frame:
-    """Columns by name. An array's columns are called x0, x1, ... and match by position."""
+    """Columns by name. An array's columns are called x0, x1, ... and match by position.
+
+    A list of dicts is a row each, in which a key that only other rows have is blank.
+    """
 
     def __init__(self, data: Any, place: Place = "row {}".format) -> None:
         self.place = place
@@ -51,7 +56,11 @@ class Frame:
         self._array: np.ndarray | None = None
         native = None if isinstance(data, np.ndarray | list) else _dataframe(data)
         self.sparse = native is None and hasattr(data, "toarray")
-        if native is None:
+        self._records = isinstance(data, list | tuple) and bool(data) and _is_record(data[0])
+        if self._records:
+            self.names, self._array = _from_records(data, place)
+            self.height, self.named = len(data), True
+        elif native is None:
             self._array = _array(data)
             self.height, width = self._array.shape
             self.names = [f"x{position}" for position in range(width)]
@@ -142,6 +151,8 @@ class Frame:
 
     def match(self, names: Sequence[str], named: bool) -> "Frame":
         """Take the training table's column names, by position unless both tables have names."""
+        if self._records and set(self.names) == set(names):  # keys come in any order
+            return self
         if not (named and self.named):
             if len(self.names) != len(names):
                 raise InputError(
@@ -165,6 +176,9 @@ class Frame:
         only_numbers = all(field.kind == "number" for field in fields)
         if only_numbers and (numbers := self._numbers(names)) is not None:
             return blank_codes(np.require(numbers, np.float64, ["C", "W"]), fields)
+        if self._records and self.height <= FEW_ROWS:
+            with suppress(_NotPlain):
+                return blank_codes(self._plain_records(fields), fields)
         cells = None
         if self.library == "pandas" and self.height <= FEW_ROWS:
             # Far quicker than a series for each column, but Arrow holds more than Python can.
@@ -185,6 +199,16 @@ class Frame:
         """What an error calls the cell in a row and in one of these columns."""
         return lambda row, column: f"{self.place(row)}: {names[column]!r}"
 
+    def _plain_records(self, fields: Sequence[Field]) -> np.ndarray:
+        """A few rows, cell by cell, which is several times quicker than an array for a column."""
+        assert self._array is not None
+        places = [self._positions[field.inputs[0]] for field in fields]
+        rows = [
+            [_plain_value(row[place], field) for place, field in zip(places, fields, strict=True)]
+            for row in self._array.tolist()
+        ]
+        return np.array(rows, dtype=np.float64)
+
     def _conformed(self, field: Field, all_cells: list[list[Any]] | None) -> np.ndarray:
         if field.kind == "place":
             return geohash.encode(self.degrees(field))
@@ -193,7 +217,9 @@ class Frame:
         if cells and plain.issuperset(map(type, cells)):
             column = from_cells(name, cells, self.place, field.has_levels)
         else:
-            column = self._read(name, field.has_levels)
+            # Dicts may spell a number as text in only some rows. Labels are read one by one.
+            spelled = self._records and str in map(type, self.cells(name, np.arange(self.height)))
+            column = self._read(name, field.has_levels or spelled)
         values = conform_column(column, field, self.place)
         if self.library == "pandas" and field.has_levels and UNSEEN in values:
             self._match_periods(field, values)
@@ -220,6 +246,36 @@ class Frame:
             numbers = numbers[:, [self._positions[name] for name in names]]
         refuse_infinite(names, numbers, self.place)
         return numbers
+
+
+class _NotPlain(Exception):
+    """A cell needs the general reader."""
+
+
+def _plain_value(cell: Any, field: Field) -> float:
+    kind = type(cell)
+    if field.kind == "number" and kind in _PLAIN_NUMBERS and abs(cell) <= LARGEST:
+        return cell
+    if field.has_levels and kind is str and (code := field.code(cell)) != UNSEEN:
+        return code
+    raise _NotPlain
+
+
+def _is_record(row: Any) -> bool:
+    return type(row) is dict or isinstance(row, Mapping)
+
+
+def _from_records(rows: Sequence[Any], place: Place) -> tuple[list[str], np.ndarray]:
+    """The keys, and a matrix of the cells as the objects that they are."""
+    for position, row in enumerate(rows):
+        if not _is_record(row):
+            raise InputError(
+                f"{place(position)} is a {type(row).__name__}, but the first row is a dict. Give "
+                "every row as a dict of its values by column."
+            )
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
+    cells = np.fromiter(chain.from_iterable(map(row.get, keys) for row in rows), object)
+    return _names(keys), cells.reshape(len(rows), len(keys))
 
 
 def side_frame(data: Any, name: str, rows: int) -> Frame:

@@ -1,0 +1,134 @@
+"""The JSON service of `nearwise serve`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from nearwise.app.guards import Access, Guard, json_response, refusal
+from nearwise.app.messages import MAX_BYTES, Explain, Predict
+from nearwise.app.openapi import description
+from nearwise.app.rows import RowReader
+from nearwise.errors import InputError, Notice, collected_notices
+from nearwise.io.options import ReadOptions
+from nearwise.model import TableModel
+from nearwise.wording import plain
+
+_QUICK_ROWS = 4  # handing so few to a thread would take as long as predicting them
+_WORKERS = 2  # each search uses every core already, and more at once would only take memory
+Endpoint = Callable[[Request], Awaitable[Response]]
+
+
+def service(
+    model: TableModel,
+    access: Access,
+    show_rows: bool = False,
+    options: ReadOptions | None = None,
+) -> ASGIApp:
+    """The application, guarded and warmed up. Only with `show_rows` does it explain."""
+    answers = _Answers(model, RowReader(model, options or ReadOptions()))
+    blank = dict.fromkeys(model.schema.needed)
+    _with_notices(answers.predict, Predict([plain(blank | model.typical_case())]))
+    workers = asyncio.Semaphore(_WORKERS)
+
+    def posted(kind: type, answer: Callable[[Any], dict[str, Any]]) -> Endpoint:
+        decoder: Any = msgspec.json.Decoder(kind)
+
+        async def endpoint(request: Request) -> Response:
+            asked = await _decoded(request, decoder)
+            if kind is Predict and len(asked.rows) <= _QUICK_ROWS and not asked.checks:
+                return _with_notices(answer, asked)
+            async with workers:
+                return await run_in_threadpool(_with_notices, answer, asked)
+
+        return endpoint
+
+    routes = [
+        Route("/predict", posted(Predict, answers.predict), methods=["POST"]),
+        Route("/health", _constant({"status": "ok"})),
+        Route("/openapi.json", _constant(description(model, show_rows, bool(access.token)))),
+    ]
+    if show_rows:
+        routes.append(Route("/explain", posted(Explain, answers.explain), methods=["POST"]))
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _refuse})
+    app.router.redirect_slashes = False
+    return Guard(app, access, MAX_BYTES, public=["/health"])
+
+
+class _Answers:
+    def __init__(self, model: TableModel, reader: RowReader) -> None:
+        self._model, self._reader, self._responses = model, reader, model.responses
+
+    def predict(self, asked: Predict) -> dict[str, Any]:
+        ranges = {"interval": asked.interval, "lower": asked.lower, "upper": asked.upper}
+        predictor = self._model.batch_predictor(
+            probabilities=asked.probabilities,
+            checks=asked.checks,
+            estimates_only=not asked.checks and all(each is None for each in ranges.values()),
+            **ranges,
+        )
+        if not asked.rows:
+            return {"predictions": []}
+        by_target, columns = predictor.predict(self._reader.frame(asked.rows)), {}
+        predictor.finish()
+        for response in self._responses:
+            suffix = f"_{response.name}" if len(by_target) > 1 else ""
+            for name, column in by_target[response.name].items():
+                values = column.tolist()
+                if name == "prediction_set":
+                    values = [[response.classes[c] for c in response.order if v[c]] for v in values]
+                columns[name + suffix] = values
+        lines = zip(*columns.values(), strict=True)
+        return {"predictions": [dict(zip(columns, line, strict=True)) for line in lines]}
+
+    def explain(self, asked: Explain) -> dict[str, Any]:
+        frame = self._reader.frame(asked.rows)
+        why = self._model.explain(frame, None, asked.target, asked.max_listed, first=1)
+        sentences = [why.sentences(position) for position in range(len(why))]
+        return plain({"sentences": sentences, "checks": why.checks, "neighbors": why.neighbors})
+
+
+async def _decoded(request: Request, decoder: Any) -> Any:
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header 'Content-Type: application/json'.")
+    try:
+        return decoder.decode(await request.body())
+    except msgspec.ValidationError as error:
+        raise HTTPException(422, f"{error}. See /openapi.json for what may be sent.") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ClientDisconnect) as error:
+        raise HTTPException(400, f"The body cannot be read as JSON: {error}") from None
+
+
+def _with_notices(answer: Callable[[Any], dict[str, Any]], asked: Any) -> Response:
+    heard: list[Notice] = []
+    token = collected_notices.set(heard)
+    try:
+        content = answer(asked)
+    except InputError as error:
+        return json_response({"error": str(error)}, 422)
+    finally:
+        collected_notices.reset(token)
+    # Without the remedies, which are options of the commands.
+    notices = {n.finding: {"kind": n.kind, "message": n.finding, "columns": n.columns} for n in heard}
+    return json_response(content | {"notices": list(notices.values())} if notices else content)
+
+
+def _constant(content: Any) -> Endpoint:
+    async def endpoint(_: Request) -> Response:
+        return json_response(content)
+
+    return endpoint
+
+
+async def _refuse(_: Request, error: Any) -> Response:
+    if error.status_code in (404, 405):
+        error.detail += ". See /openapi.json for what this server answers."
+    return refusal(error)
