@@ -45,7 +45,7 @@ def test_every_plot_draws_on_the_given_axes(name, regressor, classifier, lots):
     figure = Figure(figsize=(7, 3))
     untouched, ax = figure.subplots(1, 2)
     assert getattr(plots, name)(subject, *ARGUMENTS.get(name, ()), ax=ax) is figure
-    assert ax.has_data()
+    assert any(each.has_data() for each in (ax, *ax.child_axes))
     assert not untouched.has_data()
     assert texts_of(figure)
     assert figure.get_size_inches().tolist() == [7, 3]
@@ -56,6 +56,17 @@ def test_the_dots_are_the_test_rows(regressor, lots):
     for split in (None, "test"):
         dots = plots.actual_by_predicted(regressor, split).axes[0].lines[-1].get_xydata()
         np.testing.assert_allclose(dots.T, [regressor.predict(tests), tests["strength"]])
+
+
+def test_the_profile_has_a_panel_for_each_column_on_one_scale(regressor, classifier):
+    for model in (classifier, regressor):
+        axes = plots.profile(model, {"noise": 0}).axes
+        assert [ax.get_xlabel() for ax in axes] == FEATURES
+        assert len({ax.get_ylim() for ax in axes}) == 1
+    curve = regressor.profile({"noise": 0}).query("column == 'heat'")
+    drawn = axes[0].lines[0].get_xydata()
+    np.testing.assert_allclose(drawn, curve[["value", "prediction"]].astype(float))
+    assert bool(axes[0].patches) != curve["supported"].all()
 
 
 def test_the_neighbourhood_plot_shows_the_votes():
@@ -72,6 +83,7 @@ def test_awkward_text_is_drawn_as_it_is(odd_table, odd_names):
     with warnings.catch_warnings():
         warnings.filterwarnings("error" if _font_with("温") else "ignore", "Glyph")
         texts = texts_of(plots.effect(model, "温度")) + texts_of(plots.confusion_matrix(model))
+        texts += texts_of(plots.profile(model))
     assert set(odd_names) <= {text.get_text() for text in texts}
     assert not any(text.get_parse_math() for text in texts if "$" in text.get_text())
 

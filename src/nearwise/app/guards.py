@@ -27,7 +27,7 @@ from nearwise.params import invalid
 _MAX_CONNECTIONS = 256  # each may hold a request's body, so this bounds the memory
 _SHUTDOWN_SECONDS = 5
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([^:]+))(?::[0-9]+)?")
-# No other site may frame, embed or sniff an answer, and none is kept or named in a link.
+# No answer may be framed, taken for another type or cached, and a page loads only its own files.
 _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'"),

@@ -10,6 +10,7 @@ from nearwise.model import TableModel
 
 Json = dict[str, Any]
 _NUMBER: Json = {"type": ["number", "null"]}
+_FLAG: Json = {"type": "boolean"}
 _TEXT: Json = {"type": "string"}
 _LABEL: Json = {"type": ["string", "number", "boolean"]}
 _REFUSALS = {
@@ -68,7 +69,7 @@ def _row(model: TableModel) -> Json:
 def _prediction(model: TableModel) -> Json:
     columns, required = {}, []
     for response in model.responses:
-        own = dict.fromkeys(("suspect_outcome", "far_from_data", "dominated"), {"type": "boolean"})
+        own = dict.fromkeys(("suspect_outcome", "far_from_data", "dominated"), _FLAG)
         if response.classes:
             own |= {f"probability_{label}": _NUMBER for label in response.field.levels}
             own = {"prediction": _LABEL, "prediction_set": _list(_LABEL), **own}

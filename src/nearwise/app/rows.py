@@ -74,7 +74,7 @@ class RowReader:
 
         def read(cell: Any) -> Any:
             sort = type(cell)
-            if sort is float or (sort is int and abs(cell) < _MAX_WHOLE):
+            if _is_number(cell):
                 return (None if cell in codes else cell) if of_numbers else _AS_TEXT
             if sort is str:
                 if cell in levels:
@@ -90,7 +90,9 @@ class RowReader:
 
     def _typed(self, name: str, texts: dict[int, str]) -> list[Any]:
         cells = pl.Series(name, [text or None for text in texts.values()], pl.String).to_frame()
-        grid = Grid("The request", cells, dialect={"format": "typed", "separator": ","})
+        # The training file's separator stands for its locale, and so for its reading of 02/03/2024.
+        separator = self._formats.get(name, {}).get("separator") or ","
+        grid = Grid("The request", cells, dialect={"format": "typed", "separator": separator})
         body = _RequestBody(grid, cells, pl.Series(list(texts)))
         reading = with_types(body, self._options, self._formats, None)
         notify_all(reading.notes)

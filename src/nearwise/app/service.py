@@ -117,7 +117,9 @@ def _with_notices(answer: Callable[[Any], dict[str, Any]], asked: Any) -> Respon
     finally:
         collected_notices.reset(token)
     # Without the remedies, which are options of the commands.
-    notices = {n.finding: {"kind": n.kind, "message": n.finding, "columns": n.columns} for n in heard}
+    notices = {
+        n.finding: {"kind": n.kind, "message": n.finding, "columns": n.columns} for n in heard
+    }
     return json_response(content | {"notices": list(notices.values())} if notices else content)
 
 

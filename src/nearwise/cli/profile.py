@@ -20,7 +20,9 @@ _PICTURES = (".png", ".svg", ".pdf")
 Target = Annotated[
     str | None, Parameter(alias="-t", help="With several targets, which one. By default the first.")
 ]
-Level = Annotated[float, Parameter(help="The share of outcomes that the range holds. Default: 0.9.")]
+Level = Annotated[
+    float, Parameter(help="The share of outcomes that the range holds. Default: 0.9.")
+]
 
 
 def profile(

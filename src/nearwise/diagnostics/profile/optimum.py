@@ -108,9 +108,7 @@ def best_settings(profiler: Profiler, goal: Goal, case: Case, count: int, level:
     return columns | {unused_name(name, columns): values for name, values in results.items()}
 
 
-def _search(
-    profiler: Profiler, goal: Goal, case: Case, level: float
-) -> tuple[np.ndarray, Results]:
+def _search(profiler: Profiler, goal: Goal, case: Case, level: float) -> tuple[np.ndarray, Results]:
     """All the settings that were tried, with their results. Supported ones first, by cost."""
     free = [
         j

@@ -1,6 +1,7 @@
 """One response's predictions for made-up settings, with whether the data support them."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +44,6 @@ class Profiler:
         order = shuffle_rows(table.values, seed=fits.params.random_state)
         self.sample = without_wild_values(table.take(order[:_SAMPLE_ROWS]))
         self.fields, self.time = table.fields, fits.schema.roles.get("time")
-        # New cases come after the training rows, so no time counts as unsupported.
-        self.support = Support(self.sample, [self.time or ""], fits.params.n_jobs)
         self.seen = [np.unique(column[~np.isnan(column)]) for column in self.sample.heads.T]
         self._typical = np.zeros(table.values.shape[1])
         for position, (field, column) in enumerate(zip(table.fields, table.heads.T, strict=True)):
@@ -57,6 +56,11 @@ class Profiler:
         if "offset" not in fits.schema.roles:  # so that the prediction is the rate
             self._amounts = dict.fromkeys(self._amounts, 1.0)
 
+    @cached_property
+    def support(self) -> Support:
+        """It does not judge the time, since new cases come after the training rows."""
+        return Support(self.sample, [self.time or ""], self.fits.params.n_jobs)
+
     def case(self, given: Any, strict: bool = False) -> Case:
         """Read one row. Columns that it lacks are typical. If `strict`, it may have no others."""
         settings, amounts = self._typical.copy(), dict(self._amounts)
@@ -66,7 +70,8 @@ class Profiler:
         known = needed if strict else [*self.fits.schema.inputs, self.response.name]
         # A whole row may bring other columns along, but beside a part they may be misspellings.
         unknown = [name for name in frame.names if name not in known]
-        if unknown and (strict or not set(needed) <= set(frame.names)):
+        absent = set(needed) - {*frame.names, *(f.name for f in self.fields if f.width)}
+        if unknown and (strict or absent):
             raise unknown_name("predictor", unknown[0], needed)
         chosen = [j for j, f in enumerate(self.fields) if set(f.inputs) & set(frame.names)]
         fields, cells = [self.fields[j] for j in chosen], spans(self.fields)
@@ -94,7 +99,7 @@ class Profiler:
             frame = given if isinstance(given, Frame) else Frame([given] if is_row else given)
         if frame.height != 1:
             raise InputError(f"A case is one row, but this table has {frame.height:,}. Choose one.")
-        if not frame.named or not (schema.named or set(frame.names) <= set(schema.inputs)):
+        if not frame.named or not (schema.named or set(frame.names) & set(schema.inputs)):
             frame.match(schema.inputs, named=False)
         return frame
 
