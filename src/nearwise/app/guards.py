@@ -149,7 +149,8 @@ def listen(access: Access, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
-        reason = os.strerror(error.errno) if (error.errno or 0) > 0 else "there is no such address"
+        code = error.errno or 0  # negative if the name is unknown
+        reason = os.strerror(code) if code > 0 else "there is no such address"
         raise InputError(
             f"Cannot listen on port {port} of {access.host}: {reason}. Choose another."
         ) from None

@@ -67,7 +67,8 @@ def _row(model: TableModel) -> Json:
 
 
 def _prediction(model: TableModel) -> Json:
-    columns, required = {}, []
+    columns: Json = {}
+    required = []
     for response in model.responses:
         own = dict.fromkeys(("suspect_outcome", "far_from_data", "dominated"), _FLAG)
         if response.classes:

@@ -100,7 +100,7 @@ def _panel(
     for start, stop in changes.reshape(-1, 2):
         ax.axvspan(edges[start], edges[stop], color=RULE, lw=0, zorder=0)
     if (at := panel["current"]) is not None:
-        ax.axvline(x[at], **GUIDE)
+        ax.axvline(float(x[at]), **GUIDE)
         ax.plot([x[at]] * len(lines), [curve[line][at] for line in lines], "o", color=INK, ms=4)
     ax.set_xlim(ends)
     if view["classes"]:

@@ -118,7 +118,7 @@ def test_the_view_has_the_nearest_rows_and_takes_one_search(lots, monkeypatch):
     assert len(searches) == 2  # one for each line's model
 
 
-def test_mistakes_get_clear_errors(lots):
+def test_mistakes_get_clear_errors(lots, monkeypatch):
     model = nw.KNNRegressor(9).fit(lots, "y")
     for case, message in [
         ({"haet": 3}, "Did you mean 'heat'"),
@@ -127,3 +127,7 @@ def test_mistakes_get_clear_errors(lots):
     ]:
         with pytest.raises(ValueError, match=message):
             model.profile(case)
+    monkeypatch.setattr("nearwise.diagnostics.profile.profiler.MAX_COLUMNS", 4)
+    for method in (model.profile, model.optimize):
+        with pytest.raises(ValueError, match="up to 4 predictors"):
+            method()

@@ -42,6 +42,7 @@ class Curves:
     def panels(self, case: Case, level: float) -> tuple[Columns, list[Columns]]:
         """The case's own prediction, and each column's curve through it, from one search."""
         profiler, own = self.profiler, case.settings
+        profiler.check_width()
         grids = {
             j: np.union1d(grid, own[[j]]) if _is_known(profiler.fields[j], own[j]) else grid
             for j, grid in self._grids.items()

@@ -22,7 +22,7 @@ from nearwise.wording import amount
 
 _STARTS = 1_500  # real rows
 _ROUNDS, _CHILDREN, _PARENTS = 25, 240, 24
-_STEPS = (0.02, 1.0)  # the least and greatest share of a difference that a move takes
+_MIN_STEP = 0.02  # the least share of a difference that a move takes
 _APART = 0.75  # standard deviations, within which two answers are the same one
 _MAX_ANSWERS = 100
 _MISSED = 0.05  # of the predictions' range: a wanted value so far from the best was not reached
@@ -89,6 +89,7 @@ def best_settings(profiler: Profiler, goal: Goal, case: Case, count: int, level:
     if not (is_whole(count) and 1 <= count <= _MAX_ANSWERS):
         raise invalid("count", count, f"a whole number from 1 to {_MAX_ANSWERS}")
     check_level(level)
+    profiler.check_width()
     settings, found = _search(profiler, goal, case, level)
     if not found["supported"][0]:
         raise InputError(
@@ -126,8 +127,8 @@ def _search(profiler: Profiler, goal: Goal, case: Case, level: float) -> tuple[n
         return settings
 
     random = np.random.default_rng(profiler.fits.params.random_state)
-    tried, known, parts = rows[:0], set(), []
-    proposed = rows[:_STARTS]
+    known: set[bytes] = set()
+    tried, proposed, parts = rows[:0], rows[:_STARTS], []
     for _ in range(_ROUNDS):
         if new := {key: row for row in proposed if (key := row.tobytes()) not in known}:
             known |= new.keys()
@@ -158,7 +159,7 @@ def _children(
     # Differences between real rows explore, and those between parents close in.
     explores = sometimes(0.5)
     one, other = (np.where(explores, drawn(rows), drawn(parents)) for _ in range(2))
-    steps = np.exp(random.uniform(*np.log(_STEPS), (_CHILDREN, 1))) ** np.where(explores, 1, 0.25)
+    steps = _MIN_STEP ** (random.random((_CHILDREN, 1)) * np.where(explores, 1, 0.25))
     # Half move every number at once, which keeps sums and correlations. The rest move a few.
     few = random.random(shape) < min(0.5, 2 / max(1, shape[1]))
     starts = drawn(parents)

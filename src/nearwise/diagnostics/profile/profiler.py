@@ -22,6 +22,7 @@ from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet, Results, fit_outputs
 
 _SAMPLE_ROWS = 4_000  # stand for a larger table, so that judging support takes milliseconds
+MAX_COLUMNS = 1_000  # a profile's time and memory grow with the square of the columns
 
 
 class Case(NamedTuple):
@@ -61,6 +62,13 @@ class Profiler:
         """It does not judge the time, since new cases come after the training rows."""
         return Support(self.sample, [self.time or ""], self.fits.params.n_jobs)
 
+    def check_width(self) -> None:
+        if len(self.fields) > MAX_COLUMNS:
+            raise InputError(
+                f"Settings can be tried for up to {MAX_COLUMNS:,} predictors, but the model has "
+                f"{len(self.fields):,}. Fit one on the columns that matter most."
+            )
+
     def case(self, given: Any, strict: bool = False) -> Case:
         """Read one row. Columns that it lacks are typical. If `strict`, it may have no others."""
         settings, amounts = self._typical.copy(), dict(self._amounts)
@@ -89,9 +97,8 @@ class Profiler:
         if given is None or isinstance(given, Mapping):
             if not given:
                 return None
-            is_table = any(
-                np.ndim(given.get(f.name)) for f in self.fields if f.kind != "vector"
-            )  # columns of one value each
+            scalars = (given.get(f.name, 0) for f in self.fields if f.kind != "vector")
+            is_table = any(map(np.ndim, scalars))  # columns of one value each
             frame = Frame(dict(given) if is_table else [given], lambda _: "The case")
         else:
             is_row = isinstance(given, list | tuple | np.ndarray) and len(given) > 0

@@ -91,8 +91,8 @@ class Support:
         self._slopes = (precision / np.diag(precision))[:, self._coordinates]
 
     def _residuals(self, points: np.ndarray, numbers: slice = slice(None)) -> np.ndarray:
-        # Not by BLAS, whose sums depend on the batch and the threads.
-        return np.einsum("ij,jk->ik", points - self._centre, self._slopes[:, numbers])
+        with serial_blas():
+            return (points - self._centre) @ self._slopes[:, numbers]
 
     def _impute(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
         blanks = np.isnan(values[:, self._numbers])
