@@ -121,6 +121,10 @@ def neighbors(model, job):
     return model.kneighbors(job.new, 5)[0]  # rows at one distance come in their own order
 
 
+def optimized(model, job):
+    return model.optimize("top" if hasattr(model, "classes_") else "max")
+
+
 QUESTIONS = {
     "predict": lambda model, job: model.predict(job.new),
     "predict_proba": lambda model, job: model.predict_proba(job.new),
@@ -138,6 +142,8 @@ QUESTIONS = {
     "data_value": lambda model, job: by_id(model.data_value(), "id"),
     "permutation_importance": lambda model, job: model.permutation_importance(max_rows=60),
     "stress_test": lambda model, job: model.stress_test(levels=[0.1], max_rows=60),
+    "profile": lambda model, job: model.profile(job.new[0]),
+    "optimize": optimized,
     "actual_over_expected": lambda model, job: model.actual_over_expected(),
     "compare": lambda model, job: model.compare(np.linspace(1, 3, len(job.new)), job.new),
     "training_predictions_": lambda model, job: np.sort(model.training_predictions_),

@@ -10,6 +10,8 @@ from itertools import takewhile
 from traceback import walk_stack
 
 at_command_line = ContextVar("at_command_line", default=False)
+# Where a server gathers one request's notices, since warnings are shared by all its threads.
+collected_notices: ContextVar[list["Notice"] | None] = ContextVar("notices", default=None)
 _KEYWORDS = {"group": "groups", "weight": "sample_weight"}  # where Python spells a flag otherwise
 
 
@@ -54,6 +56,9 @@ def notify(
     kind: str, finding: str, columns: Iterable[str] = (), rows: Iterable[int] = (), remedy: str = ""
 ) -> None:
     """Issue a `Notice`, from the line of the user's code that led to it."""
+    if (heard := collected_notices.get()) is not None:
+        heard.append(Notice(kind, finding, columns, rows, remedy))
+        return
     # Python 3.11 lacks the `skip_file_prefixes` of `warnings.warn`.
     modules = (frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(currentframe()))
     ours = takewhile(lambda package: package.partition(".")[0] == "nearwise", modules)

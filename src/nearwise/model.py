@@ -7,7 +7,7 @@ The estimators document the arguments that they pass on.
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from nearwise.diagnostics.leaks import Finding
     from nearwise.diagnostics.per_fit import PerFit
     from nearwise.diagnostics.predictions import BatchPredictor
+    from nearwise.diagnostics.profile.curves import Curves
     from nearwise.distributed.partitioned import Partitioned
     from nearwise.evaluate.experience import Comparison
     from nearwise.evaluate.new_rows import Scored, ToScore
@@ -177,6 +178,15 @@ class TableModel:
     @property
     def origin(self) -> Origin:
         return self._fits.origin
+
+    @property
+    def formats(self) -> dict[str, Any]:
+        """How training typed each column. A model fitted in Python knows only their kinds."""
+        schema = self.schema
+        fields = [*(f for f in schema.fields if not f.sources), *filter(None, [schema.by])]
+        kinds = {name: {"type": "number"} for name in schema.needed}  # as exposures and offsets are
+        kinds |= {f.name: {"type": "text" if f.has_levels or f.width else f.kind} for f in fields}
+        return (kinds if schema.named else {}) | self.origin.formats
 
     @property
     def responses(self) -> list[Response]:
@@ -517,6 +527,57 @@ class TableModel:
         results = stress_test(self._whole, self._fits.response(target), **plan)
         return self._table(best_rules(results) if best else results)
 
+    # Trying other settings
+
+    def profile(self, case: Any = None, target: str | None = None, level: float = 0.9) -> Any:
+        """A table of the case's prediction as each column moves in turn."""
+        curves = self._curves(target)
+        return self._table(curves.table(curves.profiler.case(case), level))
+
+    def profile_view(
+        self,
+        case: Any = None,
+        target: str | None = None,
+        level: float = 0.9,
+        nearest: int = 5,
+        first: int = 0,
+    ) -> Columns:
+        """The same in plain values: the whole `case`, its `prediction`, `panels` and `nearest`."""
+        from nearwise.wording import plain
+
+        curves = self._curves(target)
+        return plain(curves.view(curves.profiler.case(case), level, nearest, first))
+
+    def typical_case(self, target: str | None = None) -> Columns:
+        """By column, the value that a case has unless it is given one."""
+        from nearwise.diagnostics.profile.curves import case_values
+
+        profiler = self._curves(target).profiler
+        return case_values(profiler, profiler.case(None))
+
+    def optimize(
+        self,
+        goal: Any = None,
+        fixed: Any = None,
+        *,
+        lower: float | None = None,
+        upper: float | None = None,
+        of: Any = None,
+        target: str | None = None,
+        count: int = 5,
+        level: float = 0.9,
+    ) -> Any:
+        """A table of the best settings that the data support."""
+        from nearwise.diagnostics.profile.optimum import best_settings, read_goal
+
+        profiler = self._curves(target).profiler
+        wanted = read_goal(profiler.response, goal, of, lower, upper)
+        case = profiler.case(fixed, strict=True)
+        return self._table(best_settings(profiler, wanted, case, count, level))
+
+    def _curves(self, target: str | None) -> "Curves":
+        return self._curves_of(self._whole.response(target).name)
+
     # Costly results, each worked out once
 
     @cached_property
@@ -536,6 +597,14 @@ class TableModel:
         from nearwise.diagnostics.per_fit import PerFit
 
         return PerFit(self._fits, FarCheck)
+
+    @cached_property
+    def _curves_of(self) -> Callable[[str], "Curves"]:
+        from nearwise.diagnostics.profile.curves import Curves
+        from nearwise.diagnostics.profile.profiler import Profiler
+
+        fits, far = self._fits, self._far_checks
+        return cache(lambda name: Curves(Profiler(fits, fits.response(name), far)))
 
     @cached_property
     def _leaks(self) -> dict[str, list["Finding"]]:

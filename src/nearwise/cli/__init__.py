@@ -20,7 +20,9 @@ from nearwise.cli.fit import fit
 from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
 from nearwise.cli.predict import predict
+from nearwise.cli.profile import optimize, profile
 from nearwise.cli.report import report
+from nearwise.cli.serve import serve
 from nearwise.errors import InputError
 from nearwise.threads import environment_limit
 
@@ -34,6 +36,7 @@ app = App(
 )
 COMMANDS: list[Callable[..., None]]
 COMMANDS = [fit, predict, explain, audit, evaluate, report, neighbors, inspect]
+COMMANDS += [profile, optimize, serve]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 

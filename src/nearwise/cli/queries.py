@@ -50,12 +50,18 @@ def read_queries(
         raise InputError(f"--set gives {listed(blank)} no value. Write one after the =.")
     constants = _read_row(model, values, options).table if values else pl.DataFrame()
     needed = {*model.schema.needed, *also} if model.schema.named else None
-    for reading in read(data, options, _formats(model), needed):
+    for reading in read(data, options, model.formats, needed):
         notify_all(reading.notes)
         if both := [name for name in values if name in reading.table]:
             raise InputError(f"{data} already has {listed(both)}. --set only adds a column.")
         added = (column.new_from_index(0, len(reading.table)) for column in constants)
         yield Batch(reading, reading.table.with_columns(added), reading.place)
+
+
+def read_settings(model: TableModel, typed: Sequence[str], options: ReadOptions) -> dict[str, Any]:
+    """COLUMN=VALUE items for some of the model's columns."""
+    values = _assigned(model, typed)
+    return _read_row(model, values, options).table.row(0, named=True) if values else {}
 
 
 def joined(model: TableModel, batches: Sequence[Batch]) -> Batch:
@@ -77,15 +83,6 @@ def look_ahead(model: TableModel, batches: Iterator[Batch]) -> tuple[Iterator[Ba
         rows += len(batch.table)
     whole = joined(model, ahead) if rows == model.n_rows else None
     return chain((ahead.popleft() for _ in range(len(ahead))), batches), whole
-
-
-def _formats(model: TableModel) -> dict[str, Any]:
-    """How training typed each column. A model fitted in Python knows only their kinds."""
-    schema = model.schema
-    fields = [*(f for f in schema.fields if not f.sources), *filter(None, [schema.by])]
-    kinds = {name: {"type": "number"} for name in schema.needed}  # as exposures and offsets are
-    kinds |= {f.name: {"type": "text" if f.has_levels or f.width else f.kind} for f in fields}
-    return (kinds if schema.named else {}) | model.origin.formats
 
 
 def _assigned(model: TableModel, typed: Sequence[str]) -> dict[str, str]:
@@ -128,7 +125,7 @@ def _read_row(model: TableModel, values: dict[str, str], options: ReadOptions) -
     # Only the options about values apply: the others describe a file.
     kept = ("decimal", "percent", "date_order", "missing", "not_missing")
     about_values = ReadOptions(**{name: getattr(options, name) for name in kept})
-    return with_types(Body(grid, cells, pl.Series([0])), about_values, _formats(model), None)
+    return with_types(Body(grid, cells, pl.Series([0])), about_values, model.formats, None)
 
 
 def tracked(batches: Iterable[Batch], description: str) -> Iterator[Batch]:

@@ -54,7 +54,9 @@ class BatchPredictor:
                 far |= results["far_from_data"]
             else:
                 results = {"estimate": fits.estimate(response, queries)}
-            columns[response.name] = _columns(response, queries, results, self.probabilities)
+            columns[response.name] = prediction_columns(
+                response, queries, results, self.probabilities
+            )
             if self.checks:
                 from nearwise.diagnostics.explain.explainer import FLAGS
 
@@ -92,12 +94,14 @@ def out_of_fold_columns(fits: FitSet) -> dict[str, Columns]:
     """By response, each training row as predicted from the others."""
     queries = fits.training_queries()
     return {
-        r.name: _columns(r, queries, {"estimate": training_estimates(fits, r)}, probabilities=True)
+        r.name: prediction_columns(
+            r, queries, {"estimate": training_estimates(fits, r)}, probabilities=True
+        )
         for r in fits.responses
     }
 
 
-def _columns(
+def prediction_columns(
     response: Response, queries: Queries, results: Results, probabilities: bool
 ) -> Columns:
     estimates = results["estimate"]

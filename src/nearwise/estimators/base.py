@@ -373,6 +373,76 @@ class BaseKNN(BaseEstimator):
         """
         return self._model.stress_test(target, levels=levels, max_rows=max_rows, relearn=relearn)
 
+    def profile(self, case: Any = None, *, target: str | None = None, level: float = 0.9) -> Any:
+        """Predict one case as each column moves in turn, with the others held still.
+
+        Parameters
+        ----------
+        case : dict, or table or array of one row, optional
+            A column that it lacks gets its median or its commonest level.
+
+        Returns
+        -------
+        table
+            A row per `column` and `value`: the `prediction`, its `lower` and `upper` bounds or
+            each class's probability, and whether real rows are near enough (`supported`).
+
+        Examples
+        --------
+        >>> from nearwise import KNNRegressor
+        >>> X = np.random.default_rng(0).integers(0, 3, size=(200, 2))
+        >>> table = KNNRegressor(5).fit(X, X[:, 0] * X[:, 1]).profile({"x1": 2})
+        >>> table.filter(column="x0").select("value", "prediction").rows()
+        [(0.0, 0.0), (1.0, 2.0), (2.0, 4.0)]
+        """
+        return self._model.profile(case, target, level)
+
+    def optimize(
+        self,
+        goal: Any = None,
+        fixed: Any = None,
+        *,
+        lower: float | None = None,
+        upper: float | None = None,
+        of: Any = None,
+        target: str | None = None,
+        count: int = 5,
+        level: float = 0.9,
+    ) -> Any:
+        """Find the best settings, among those that the data support.
+
+        Parameters
+        ----------
+        goal : "max", "min", a number or a class, default "max"
+            The highest, the lowest or a wanted prediction, or the best chance of a class.
+        fixed : dict, optional
+            The values of the columns that may not move.
+        lower : float, optional
+            In place of a goal, a lower limit to have the least chance of missing.
+        upper : float, optional
+            Likewise an upper limit. Give either or both.
+        of : class, optional
+            Whose probability the goal is about. Of two classes, by default the positive one.
+        count : int, default 5
+            The most answers to give. Each differs clearly from those before it.
+
+        Returns
+        -------
+        table
+            The best first: each column's setting, and then what `profile` gives for them.
+
+        Examples
+        --------
+        >>> from nearwise import KNNRegressor
+        >>> X = np.random.default_rng(0).integers(0, 5, size=(500, 2))
+        >>> model = KNNRegressor(5).fit(X, abs(X[:, 0] - X[:, 1]))
+        >>> model.optimize("min", fixed={"x1": 3}).select("x0", "x1", "prediction").row(0)
+        (3.0, 3.0, 0.0)
+        """
+        return self._model.optimize(
+            goal, fixed, lower=lower, upper=upper, of=of, target=target, count=count, level=level
+        )
+
     def report(
         self,
         path: str | os.PathLike[str],

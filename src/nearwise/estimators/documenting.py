@@ -14,8 +14,8 @@ _SHARED = """
 Parameters
 ----------
 X : array or table of shape (n_rows, n_features)
-    An array, or a pandas, polars or Arrow table. Columns are matched to the training table's by
-    name where both have names, and otherwise by position.
+    An array, or a pandas, polars or Arrow table, or a list of dicts. Columns are matched to the
+    training table's by name where both have names, and otherwise by position.
 y : array of shape (n_rows,) or (n_rows, n_targets), or names of columns of X, optional
     The true outcomes. By default the columns of X that have the targets' names.
 sample_weight : array of shape (n_rows,), or the name of a column of X, optional
