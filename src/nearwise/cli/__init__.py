@@ -21,7 +21,9 @@ from nearwise.cli.fit import fit
 from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
 from nearwise.cli.predict import predict
+from nearwise.cli.profile import optimize, profile
 from nearwise.cli.report import report
+from nearwise.cli.serve import serve
 from nearwise.cli.update import update
 from nearwise.errors import InputError
 from nearwise.threads import environment_limit
@@ -36,6 +38,7 @@ app = App(
 )
 COMMANDS: list[Callable[..., int | None]]
 COMMANDS = [fit, predict, explain, audit, evaluate, drift, update, report, neighbors, inspect]
+COMMANDS += [profile, optimize, serve]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 
