@@ -14,6 +14,7 @@ at_command_line = ContextVar("at_command_line", default=False)
 collected_notices: ContextVar[list["Notice"] | None] = ContextVar("notices", default=None)
 _KEYWORDS = {"group": "groups", "weight": "sample_weight"}  # where Python spells a flag otherwise
 _KEYWORDS |= {"within_km": "within['km']", "within_days": "within['days']"}
+_KEYWORDS |= dict.fromkeys(("increasing", "decreasing"), "monotonic_cst")
 
 
 class InputError(ValueError):

@@ -25,6 +25,7 @@ from nearwise.io.notes import Note
 from nearwise.knn.corrections import Odds, Ratio, Shift
 from nearwise.knn.curves import Curves, Knots, LearnedEncoder
 from nearwise.knn.drift import Drift
+from nearwise.knn.forest import Forest, TreeInputs
 from nearwise.knn.model import Learned
 from nearwise.knn.projections import Projection
 from nearwise.knn.rule import Rule
@@ -36,7 +37,7 @@ from nearwise.learn.track_record import TrackRecord
 from nearwise.params import Params
 from nearwise.records import require
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_BYTES = 64 * 2**30
 # Members are stored uncompressed. Re-zipping is fine, unless a small file unpacks to a huge one.
 MAX_EXPANSION = 200
@@ -58,7 +59,8 @@ FORMAT: dict[type[Struct], str] = {
     Params: """task automatic n_neighbors max_neighbors weights summary scale metric p
         feature_weights features exclude categorical free_text as_number missing not_missing id by
         weight group time ties validation refit copies loss power exposure offset credibility cap
-        class_weight costs threshold positive order random_state sparse location within""",
+        class_weight costs threshold positive order random_state sparse location
+        monotonic_cst within""",
     Dataset: """table response rows outcomes weights exposures separation keys groups loading
         outliers""",
     Outliers: "limits factors",
@@ -66,15 +68,17 @@ FORMAT: dict[type[Struct], str] = {
     Splits: "marks description setting",
     Learned: "space:encoder rule correction drift",
     Drift: "field last reach slope is_log step_variance slope_variance strength",
-    Rule: "k weights summary ties credibility bandwidth head_start:exact_match_bonus",
+    Rule: "k weights summary ties credibility bandwidth head_start:exact_match_bonus nugget",
     ScaledEncoder: """owners coordinates origins factors centres precisions weights first_level
         indicators ranks places projections""",
     LearnedEncoder: "curves owners",
-    Curves: "knots heights",
+    Curves: "knots heights forest",
+    Forest: "inputs splits thresholds leaves outputs curve_shares",
+    TreeInputs: "terms blanks fills keys statistics",
     Knots: "starts values floors terms projections zones known_levels",
     Projection: "field start width is_text axes scores origins centre factor centred",
-    Shift: "trend strength low high centre gross balance",
-    Ratio: "trend strength ceiling balance low high",
+    Shift: "trend strength low high centre gross balance level",
+    Ratio: "trend strength ceiling balance low high level",
     Odds: "trend strength power floors offsets noise",
     AmountCalibration: """reach:usual_distance widths overall edges bands floor ceiling steps whole
         blank_factors drift""",

@@ -56,6 +56,7 @@ TASK_ONLY = {
     "regression": ("summary", "power", "exposure", "offset", "credibility", "cap"),
     "classification": ("class_weight", "costs", "threshold", "positive", "order"),
 }
+BY_COLUMN = ("feature_weights", "monotonic_cst")  # a number for each column, or for some by name
 TEXTBOOK_MAX_NEIGHBORS = 30
 _LEARNED = ("max_neighbors", "weights", "summary", "scale")  # by the automatic models
 _METRIC_SYNONYMS = {"l1": "manhattan", "cityblock": "manhattan", "l2": "euclidean"}
@@ -77,7 +78,8 @@ class Params(Struct, frozen=True, kw_only=True):
         The largest k to try: by default 30, or 4,096 for an automatic model.
     weights : str or callable
         How distance weights a neighbour: uniform, distance (1/d), triangular, epanechnikov,
-        gaussian, optimal or exponential. An automatic model chooses an exponential's bandwidth.
+        gaussian, optimal or exponential. An automatic model chooses between kriging and exponential
+        weights, and their bandwidth.
 
         A function maps an array of distances to an array of weights.
     summary : str
@@ -95,6 +97,10 @@ class Params(Struct, frozen=True, kw_only=True):
         The Minkowski power. Any but 2 makes the default metric minkowski.
     feature_weights : mapping or array of shape (n_features,)
         Multiplies each column after scaling. A column of weight 0 is not used.
+    monotonic_cst : mapping or array of shape (n_features,)
+        1 for a column with which predictions may only rise, -1 for only fall, and 0 for neither.
+        For two classes, it holds of the positive one's probability. Such a column acts through the
+        trend alone, and takes no part in the distance.
     features : list of names or positions
         The predictors. By default, every column that has no other role and is not an identifier.
     exclude : list of names or positions
@@ -191,6 +197,7 @@ class Params(Struct, frozen=True, kw_only=True):
     metric: str = "euclidean"
     p: float | Literal["inf"] = 2
     feature_weights: dict[str, float] = {}
+    monotonic_cst: dict[str, int] = {}
     features: list[str] | None = None
     exclude: list[str] | None = None
     categorical: list[str] | None = None
@@ -237,8 +244,9 @@ class Params(Struct, frozen=True, kw_only=True):
     def given(cls, task: Task, automatic: bool, values: Mapping[str, Any]) -> "Params":
         """The defaults, changed by these values, and checked."""
         changed = {name: _plain(value) for name, value in values.items()}
-        if changed.get("feature_weights") is None:
-            changed["feature_weights"] = {}
+        for name in BY_COLUMN:
+            if changed.get(name) is None:
+                changed[name] = {}
         if isinstance(p := changed.get("p"), float) and p == math.inf:
             changed["p"] = "inf"  # which JSON can hold
         if isinstance(metric := changed.get("metric", "euclidean"), str):
@@ -262,7 +270,9 @@ class Params(Struct, frozen=True, kw_only=True):
         plain = Params.defaults(self.task, automatic=False)
         loss = plain.loss if self.loss == "brier" else self.loss
         chosen = {name: getattr(plain, name) for name in ("n_neighbors", *_LEARNED)}
-        return replace(self, automatic=False, loss=loss, **chosen).resolved(self.sparse)
+        return replace(self, automatic=False, loss=loss, monotonic_cst={}, **chosen).resolved(
+            self.sparse
+        )
 
     def changed(self) -> dict[str, Any]:
         """The settings that differ from the defaults."""

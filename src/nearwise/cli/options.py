@@ -169,6 +169,10 @@ class ModelOptions:
         balanced, or CLASS=WEIGHT, to multiply a class's votes and its part in the loss.
     costs
         ACTUAL:PREDICTED=COST, to predict the cheapest class. Other mistakes cost 1.
+    increasing
+        Columns with which a prediction may only rise; for two classes, the positive one's chance.
+    decreasing
+        Columns with which it may only fall.
     within_km
         Compare a row only with those this near its place. Where too few qualify, the limits are
         widened and the row is flagged.
@@ -192,6 +196,8 @@ class ModelOptions:
     refit: Flag = False
     group: str | None = None
     time: str | None = None
+    increasing: Many = ()
+    decreasing: Many = ()
     within_km: float | None = None
     within_days: float | None = None
     copies: str | None = None

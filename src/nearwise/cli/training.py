@@ -14,7 +14,7 @@ from nearwise.cli.options import (
     spellings,
     split_names,
 )
-from nearwise.errors import InputError, option
+from nearwise.errors import InputError, listed, option
 from nearwise.io import Reading, ReadOptions
 from nearwise.io.notes import notify_all
 from nearwise.io.several import read_files
@@ -117,6 +117,10 @@ def interpret(
     given["costs"] = {_pair(key): cost for key, cost in assignments("costs", model.costs).items()}
     given["order"] = split_names(model.order, ()) if len(model.order) == 1 else model.order
     given["within"] = {"km": given.pop("within_km"), "days": given.pop("within_days")}
+    rising, falling = (split_names(given.pop(n), frame.names) for n in ("increasing", "decreasing"))
+    if both := [name for name in rising if name in falling]:
+        raise InputError(f"A prediction cannot both rise and fall with {listed(both)}. Choose one.")
+    given["monotonic_cst"] = dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1)
     given["class_weight"] = "balanced"
     if model.class_weight != ("balanced",):
         given["class_weight"] = assignments("class_weight", model.class_weight)

@@ -54,7 +54,7 @@ def read_predictors(
     located = [name for pair in given_pairs(frame, params) for name in pair]
     chosen = dict.fromkeys([*features, *located] if features else frame.names)
     names = [name for name in chosen if name not in excluded]
-    weights = _feature_weights(frame, params.feature_weights, names)
+    weights = by_column(frame, "feature_weights", params.feature_weights, names)
     free_text = frame.resolve_all(params.free_text)
     if both := [name for name in free_text if name in categorical]:
         raise InputError(f"{listed(both)} cannot be both free text and a category.")
@@ -174,11 +174,12 @@ def no_usable_predictor() -> InputError:
     )
 
 
-def _feature_weights(frame: Frame, given: Any, names: list[str]) -> dict[str, float]:
+def by_column(frame: Frame, setting: str, given: Any, names: list[str]) -> dict[str, Any]:
+    """A setting that is given by name, or for each of these columns or of the frame's."""
     if hasattr(given, "items"):
         pairs = [(frame.resolve(name), weight) for name, weight in given.items()]
     elif np.ndim(given) == 1 and len(given) in (len(names), len(frame.names)):
         pairs = list(zip(names if len(given) == len(names) else frame.names, given, strict=True))
     else:
-        raise invalid("feature_weights", given, f"a weight by name, or {len(names)} weights")
+        raise invalid(setting, given, f"a number by name, or {len(names)} numbers")
     return dict(pairs)

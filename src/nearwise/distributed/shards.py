@@ -202,19 +202,8 @@ class BlockModel(KNN):
             counts = copies_before[voters.starts + voters.counts] - copies_before[voters.starts]
             asked = values[queries]
             matrix = self.learned.encoder.encode(asked)
-            results.append(function(QueryBatch(voters._replace(counts=counts), asked, matrix)))
+            results.append(function(self.batch_of(voters._replace(counts=counts), asked, matrix)))
         return results
-
-    @cached_property
-    def trend_by_place(self) -> np.ndarray:
-        """As in `KNN`, but a pooled row counts once for each of its copies."""
-        assert self.learned.correction is not None
-        trend, points = (
-            self.learned.correction.trend(self.data.table.values),
-            self.index.point_of_row,
-        )
-        means = np.bincount(points, trend[:, 0] * self.copies) / np.bincount(points, self.copies)
-        return means[points[self.training.outcomes.rows]]
 
     @cached_property
     def detrended(self) -> TrainingData:

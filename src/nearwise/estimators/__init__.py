@@ -11,6 +11,7 @@ from nearwise.errors import InputError
 from nearwise.estimators.base import Automatic, BaseClassifier, BaseKNN, BaseRegressor
 from nearwise.estimators.documenting import estimator
 from nearwise.model import TableModel
+from nearwise.params import BY_COLUMN
 
 Path = str | os.PathLike[str]
 Kind = TypeVar("Kind", bound=BaseKNN)
@@ -142,7 +143,8 @@ def load(path: Path, n_jobs: int | None = None, device: str = "cpu", *, kind: An
         wanted = getattr(kind, "__name__", kind)
         raise InputError(f"{path} holds a model of the kind {saved.__name__}, not {wanted}.")
     given = {field.name: getattr(params, field.name) for field in fields(saved)}
-    given |= {"p": float(params.p), "feature_weights": params.feature_weights or None}
+    given |= {name: given[name] or None for name in BY_COLUMN if name in given}
+    given["p"] = float(params.p)
     if isinstance(params.class_weight, dict):  # which the file keys by each label's text
         response = model.responses[0]
         labels = dict(zip(response.field.levels, response.classes, strict=True))

@@ -873,6 +873,8 @@ class Automatic(BaseKNN):
 
     _automatic = True
 
+    monotonic_cst: Any = DEFAULT
+
     @property
     def feature_importances_(self) -> np.ndarray:
         return self._model.distance_shares()

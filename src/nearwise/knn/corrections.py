@@ -1,12 +1,13 @@
 """What the automatic models do to the neighbours' summary: one stated correction.
 
-Each rests on a *trend*, an additive model: the sum of one curve per column. For amounts, the
+Each rests on a *trend*, the sum of one curve per column, and of any boosted trees. For amounts, the
 trend is removed from each neighbour's outcome before the summary, and the query's own is restored
 after it. So a neighbour that is a little larger than the query counts for a little less.
 """
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from nearwise.knn.curves import Curves
 from nearwise.records import require, require_array
@@ -25,6 +26,11 @@ class Shift(Struct, frozen=True, tag="shift"):
     centre: float = 0.0  # the trend's intercept
     gross: float | None = None  # under a robust loss, a residual of this size halves a weight
     balance: float = 0.0  # added to every estimate, to keep the total
+    level: float | None = None  # plus the whole trend, this is what credibility shrinks toward
+
+    def priors(self, trend: np.ndarray) -> np.ndarray | None:
+        """(m,) the votes that `restore` turns into the trend's own estimates, if it has a level."""
+        return None if self.level is None else self.level + (1 - self.strength) * trend[:, 0]
 
     def remove(self, values: np.ndarray, sample_weights: np.ndarray, trend: np.ndarray) -> Votes:
         """The votes without the trend. All arrays are (n,)."""
@@ -54,6 +60,12 @@ class Ratio(Struct, frozen=True, tag="ratio"):
     balance: float = 1.0  # multiplies every estimate, to keep the total
     low: float = 0.0  # no estimate leaves the range of the training outcomes or rates
     high: float | None = None
+    level: float | None = None  # times the whole trend, this is what credibility shrinks toward
+
+    def priors(self, trend: np.ndarray) -> np.ndarray | None:
+        """As for `Shift`."""
+        rest = replace(self, strength=1 - self.strength)
+        return None if self.level is None else self.level * rest._factors(trend[:, 0])
 
     def remove(self, values: np.ndarray, sample_weights: np.ndarray, trend: np.ndarray) -> Votes:
         """Ratios to the trend, weighted by it, so that their mean is a ratio of totals."""

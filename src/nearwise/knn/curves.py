@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from nearwise.compiling import kernel
 from nearwise.data.clocks import local_clock, time_zone
 from nearwise.data.table import UNSEEN, Table, stack
+from nearwise.knn.forest import Forest
 from nearwise.knn.projections import Projection, projected
 from nearwise.knn.terms import CYCLES, VIEWS
 from nearwise.records import require, require_array
 
 _BLOCK_ROWS = 64  # whose binary searches run side by side
 _LOCATED_CELLS = 2**20  # at a time, so that no table's positions are all held at once
+_MIN_CELLS_A_ROW = 64  # since a few categories can give the trees many inputs
 
 
 class Knots(Struct, frozen=True):
@@ -43,6 +45,10 @@ class Knots(Struct, frozen=True):
     def by_field(self, of_terms: np.ndarray) -> np.ndarray:
         """(p, ...) figures of the terms, summed over each field's."""
         return np.add.reduceat(of_terms, np.flatnonzero(np.diff(self.fields, prepend=-1)))
+
+    def by_slot(self, of_terms: np.ndarray) -> np.ndarray:
+        """(p,) figures of the terms, as a (slots, 1) column."""
+        return np.repeat(of_terms, np.diff(self.starts))[:, None]
 
     def locate(self, values: np.ndarray) -> np.ndarray:
         """(rows, p) float32 fractional slots, counted within each term; -1 for no slot.
@@ -90,15 +96,39 @@ class Knots(Struct, frozen=True):
 
 
 class Curves(Struct, frozen=True):
-    """A vector at each slot. A row's value is the sum, over fields, of its interpolated vectors."""
+    """A vector at each slot. A row's value is the sum of its interpolated vectors and any trees."""
 
     knots: Knots
     heights: np.ndarray  # (slots, width)
+    forest: Forest | None = None
+
+    def scaled(self, by_term: np.ndarray) -> "Curves":
+        """Each term's curve times its (p,) factor, without the trees."""
+        return Curves(self.knots, self.heights * self.knots.by_slot(by_term))
+
+    def times(self, matrix: np.ndarray) -> "Curves":
+        """The curves whose values are these, multiplied by a (width, any) matrix."""
+        return Curves(self.knots, self.heights @ matrix, self.forest and self.forest.times(matrix))
+
+    def beside(self, other: "Curves") -> "Curves":
+        """These curves, which have no trees, and then another's values as further columns."""
+        width, added = self.heights.shape[1], other.heights.shape[1]
+        forest = other.times(np.eye(added, width + added, width)).forest if added else None
+        return Curves(self.knots, np.hstack([self.heights, other.heights]), forest)
+
+    def differences(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """(pairs, fields, width): each field's part of the change between paired rows of values."""
+        first, last = self.knots.locate(start), self.knots.locate(end)
+        fields = range(self.knots.fields[-1] + 1)
+        parts = np.array([self.of_field(last, j) - self.of_field(first, j) for j in fields])
+        if self.forest:
+            parts += self.knots.by_field(self.forest.differences(first, last).swapaxes(0, 1))
+        return parts.swapaxes(0, 1)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(rows, p) values as (rows, width) sums."""
         sums = np.empty((len(values), self.heights.shape[1]))
-        step = max(1, _LOCATED_CELLS // values.shape[1])
+        step = max(1, _LOCATED_CELLS // max(values.shape[1], _MIN_CELLS_A_ROW))
         for start in range(0, len(values), step):
             sums[start : start + step] = self.at(self.knots.locate(values[start : start + step]))
         return sums
@@ -107,10 +137,10 @@ class Curves(Struct, frozen=True):
         """The sums at positions that `Knots.locate` gave."""
         sums = np.zeros((len(positions), self.heights.shape[1]))
         _add_heights(positions, self.knots.starts, np.ascontiguousarray(self.heights), sums)
-        return sums
+        return sums + self.forest.at(positions) if self.forest else sums
 
     def of_field(self, positions: np.ndarray, field: int) -> np.ndarray:
-        """(rows, width): one field's part of the sums at these positions."""
+        """(rows, width): one field's curves, without the trees, at these positions."""
         first, stop = np.searchsorted(self.knots.fields, [field, field + 1])
         return self.of_terms(positions, first, stop)
 
@@ -137,6 +167,9 @@ class Curves(Struct, frozen=True):
     def check(self) -> None:
         require_array(self.heights, "f8", len(self.knots.values), None)
         require(0 < self.heights.shape[1] <= 256, "the curves have the wrong width")
+        if self.forest:
+            shape = len(self.forest.curve_shares), self.forest.outputs.shape[1]
+            require(shape == (len(self.knots.floors), self.heights.shape[1]), "trees do not fit")
 
     def check_fields(self, table: Table) -> None:
         for projection in self.knots.projections:
@@ -282,4 +315,4 @@ def _add_heights(
                 low, high = np.uint64(slot), np.uint64(min(slot + 1, starts[field + 1] - 1))
                 for axis in range(heights.shape[1]):
                     below, above = heights[low, axis], heights[high, axis]
-                    sums[row, axis] += (1 - share) * below + share * above
+                    sums[row, axis] += below + share * (above - below)  # flat where they are equal

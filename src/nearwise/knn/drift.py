@@ -5,7 +5,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from nearwise.knn.corrections import Ratio, Shift
-from nearwise.knn.curves import Curves
 from nearwise.records import require
 
 
@@ -40,7 +39,11 @@ class Drift(Struct, frozen=True):
         rise = self.slope * (time - knots.values[end - 1])
         starts = knots.starts + (np.arange(len(knots.starts)) > term)
         knots = replace(knots, starts=starts, values=np.insert(knots.values, end, time))
-        trend = Curves(knots, np.insert(heights, end, heights[end - 1] + rise, axis=0))
+        trend = replace(
+            correction.trend,
+            knots=knots,
+            heights=np.insert(heights, end, heights[end - 1] + rise, axis=0),
+        )
         up, down = max(rise, 0.0), min(rise, 0.0)
         if isinstance(correction, Ratio):
             low, high = correction.low * np.exp(down), correction.high

@@ -15,17 +15,20 @@ from nearwise.knn.corrections import Odds, Ratio, Shift
 from nearwise.knn.curves import LearnedEncoder
 from nearwise.knn.drift import Drift
 from nearwise.knn.outcomes import arrange, with_votes
-from nearwise.knn.rule import Rule, TrainingData, estimates
+from nearwise.knn.rule import Rule, TrainingData, estimates, has_exact_match, weighting_for
 from nearwise.knn.scaled import ScaledEncoder
 from nearwise.knn.voters import Detail, Voters, draw_ties, gather
+from nearwise.knn.weights import Weighting
 from nearwise.knn.within import WithinIndex
 from nearwise.params import ROBUST, Params
 from nearwise.records import require
 from nearwise.search import Exclusion, Neighborhoods, NeighborIndex, Tolerance
 from nearwise.stats import RELATIVE_TIE
+from nearwise.threads import map_in_threads
 
 _EXACT_MATCH_SHARE = 0.9  # of a probability, where copies agree; the rest allows for lookalikes
 _BLOCK_CELLS = 1 << 24  # of queries encoded at a time, which bounds the memory of a wide encoder
+_TREND_ROWS = 8192  # whose trend one thread works out at a time
 Result = TypeVar("Result")
 
 
@@ -39,6 +42,22 @@ class Learned(Struct, frozen=True):
     rule: Rule
     correction: Shift | Ratio | Odds | None = None
     drift: Drift | None = None  # whose slope the correction already has
+
+    @property
+    def has_trees(self) -> bool:
+        return bool(self.correction and self.correction.trend.forest)
+
+    def without_trees(self) -> "Learned":
+        """With the whole additive trend in place of its blend with the trees."""
+        encoder, correction = self.encoder, self.correction
+        if correction is None or (forest := correction.trend.forest) is None:
+            return self
+        if isinstance(encoder, LearnedEncoder) and encoder.curves.forest:
+            encoder = replace(encoder, curves=replace(encoder.curves, forest=None))
+        correction = replace(correction, trend=correction.trend.scaled(1 / forest.curve_shares))
+        if not isinstance(correction, Odds):
+            correction = replace(correction, level=None)
+        return replace(self, encoder=encoder, correction=correction)
 
     def check_data(self, data: Dataset) -> None:
         """Raise ValueError unless a loaded record can be applied to this dataset."""
@@ -56,6 +75,7 @@ class QueryBatch(NamedTuple):
     voters: Voters
     values: np.ndarray  # (m, fields) the queries as in the table
     matrix: np.ndarray  # (m, width) and encoded
+    trend: np.ndarray  # (m, any) and under the model's trend, if it has one
 
     @property
     def queries(self) -> np.ndarray:
@@ -102,17 +122,14 @@ class KNN:
 
     def with_rule(self, rule: Rule) -> "KNN":
         """The same index under another rule."""
-        model = copy.copy(self)
-        model.learned = replace(self.learned, rule=rule)
-        return model
+        return self._with(replace(self.learned, rule=rule))
 
     def with_strength(self, strength: float) -> "KNN":
         """The same index, with more or less of the trend in its correction."""
         if self.learned.correction is None or self.learned.correction.strength == strength:
             return self
-        model = copy.copy(self)
         correction = replace(self.learned.correction, strength=strength)
-        model.learned = replace(self.learned, correction=correction)
+        model = self._with(replace(self.learned, correction=correction))
         model.trend_by_place = self.trend_by_place
         vars(model).pop("detrended", None)
         return model
@@ -139,33 +156,77 @@ class KNN:
         """Estimates for training rows, each from the rows that it is allowed to use."""
         return self.estimate(data.table.values, data.excluded_from(self.data))
 
-    def estimates(self, rules: Sequence[Rule], batch: QueryBatch) -> Iterator[np.ndarray]:
-        """Each rule's estimates for a batch that was taken for those rules."""
+    def estimates(
+        self,
+        rules: Sequence[Rule],
+        batch: QueryBatch,
+        weigh_by: Callable[[Rule], Weighting] | None = None,
+    ) -> Iterator[np.ndarray]:
+        """Each rule's estimates for a batch that was taken for those rules.
+
+        `weigh_by` gives the batch's weighting under a rule, for a caller that keeps them.
+        """
         correction, voters, training = self.learned.correction, batch.voters, self.training
-        if correction is None:
-            return estimates(rules, voters, training, batch.matrix)
-        if not isinstance(correction, Odds):
+        weigh_by = weigh_by or partial(weighting_for, voters=voters, training=training)
+        trend, priors = batch.trend, None
+        if isinstance(correction, Shift | Ratio):
             voter_trends = self.trend_by_place[voters.starts]
             values, weights = correction.remove(voters.values, voters.sample_weights, voter_trends)
             voters = voters._replace(values=values, sample_weights=weights)
-            training = self.detrended
-        trend = correction.trend(batch.values)
-        summaries = estimates(rules, voters, training, batch.matrix)
+            training, priors = self.detrended, correction.priors(trend)
+        summaries = estimates(rules, voters, training, batch.matrix, weigh_by, priors)
+        if correction is None:
+            return summaries
         if not (isinstance(correction, Odds) and rules[0].exact_match_bonus):
             return (correction.restore(summary, trend) for summary in summaries)
         # The calibration was fitted without copies, so it would understate an exact match.
-        matches = np.diff(np.append(0, np.cumsum(voters.distances == 0))[voters.offsets])
-        share = _EXACT_MATCH_SHARE * (matches > 0)[:, None]
+        share = _EXACT_MATCH_SHARE * has_exact_match(voters)[:, None]
         return (share * vote + (1 - share) * correction.restore(vote, trend) for vote in summaries)
+
+    def batch_of(self, voters: Voters, values: np.ndarray, matrix: np.ndarray) -> QueryBatch:
+        """Queries with their voters, and their trend."""
+        correction = self.learned.correction
+        trend = correction.trend(values) if correction else values[:, :0]
+        return QueryBatch(voters, values, matrix, trend)
+
+    @property
+    def additive(self) -> "KNN":
+        """The model without trees, which remember their rows too well to be tried on them."""
+        return self._without_trees if self.learned.has_trees else self
+
+    @cached_property
+    def _without_trees(self) -> "KNN":
+        learned = self.learned.without_trees()
+        if learned.encoder is not self.learned.encoder:
+            return KNN(self.data, learned, self.params)
+        model = self._with(learned)
+        for name in ("trend_by_place", "detrended"):
+            vars(model).pop(name, None)
+        return model
+
+    def _with(self, learned: Learned) -> "KNN":
+        model = copy.copy(self)
+        model.learned = learned
+        vars(model).pop("_without_trees", None)
+        return model
 
     @cached_property
     def trend_by_place(self) -> np.ndarray:
-        """(n,) the trend, ordered as the outcomes are. Rows that share a point share their mean."""
-        assert self.learned.correction is not None
-        trend = self.learned.correction.trend(self.data.table.values)
-        points = self.index.point_of_row
-        means = np.bincount(points, trend[:, 0]) / np.bincount(points)
-        return means[points[self.training.outcomes.rows]]
+        """(n,) the trend, ordered as the outcomes are. Rows that share a point share their mean.
+
+        They differ only in columns that the distance ignores, such as monotone ones.
+        """
+        correction, values = self.learned.correction, self.data.table.values
+        assert correction is not None
+        blocks = np.array_split(values, 1 + len(values) // _TREND_ROWS)
+        outcomes = self.training.outcomes
+        trend = np.vstack(map_in_threads(correction.trend, blocks, self.params.n_jobs))
+        trend, points = trend[outcomes.rows, 0], self.index.point_of_row[outcomes.rows]
+        first, weights = trend[outcomes.first[points]], outcomes.sample_weights + 1e-300
+        is_log = isinstance(correction, Ratio)
+        gaps = np.expm1(trend - first) if is_log else trend - first
+        means = (np.bincount(points, weights * gaps) / np.bincount(points, weights))[points]
+        return first + (np.log1p(means) if is_log else means)
 
     @cached_property
     def detrended(self) -> TrainingData:
@@ -194,6 +255,7 @@ class KNN:
         detail = max(detail, *(rule.detail for rule in rules))
         if isinstance(self.learned.correction, Shift | Ratio):
             detail = max(detail, Detail.RUNS)  # each point has a trend of its own
+            _ = self.detrended  # or else every worker would work it out at once
         if values is self.data.table.values and self.params.metric != "cosine":
             return self._map_block(function, values, None, rules, exclusion, detail)
         step = max(1024, _BLOCK_CELLS // len(self.learned.encoder.owners))
@@ -231,7 +293,7 @@ class KNN:
                 seeds = hash_rows(asked, seed=self.params.random_state)
                 voters = draw_ties(voters, outcomes, k, seeds)
             voters = voters._replace(queries=chunk.queries + (start or 0))
-            return function(QueryBatch(voters, asked, matrix[picks[chunk.queries]]))
+            return function(self.batch_of(voters, asked, matrix[picks[chunk.queries]]))
 
         beyond = any(rule.looks_beyond for rule in rules)
         if isinstance(index := self.index, WithinIndex):

@@ -22,6 +22,7 @@ class Weighting(NamedTuple):
 
     stops: np.ndarray  # (m,) query i's voters are offsets[i]:stops[i]
     factors: np.ndarray  # (voters,) undefined past a query's stop
+    coverage: np.ndarray  # (m,) under kriging, how much of the query its neighbours account for
 
 
 def apply_callable(

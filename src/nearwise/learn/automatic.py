@@ -3,12 +3,15 @@
 1. `sample`: standardise the rows, place the knots, keep the `cycles` that help, and draw folds.
 2. `trend`: fit an additive model to each fold's training rows, and to all the rows.
 3. `metric`: learn a metric in each fold, and average them. `places` then weights any place.
-4. `rule_selection`: choose the bandwidth, k and the rest on the folds' test rows.
-5. `drift`: with `time`, carry a steady rise or fall past the last row.
+4. `boosting`: add interactions to the trend. For classes, it becomes a coordinate too.
+5. `rule_selection`: choose the neighbours' weights, k and the rest on the folds' test rows.
+6. `drift`: with `time`, carry a steady rise or fall past the last row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import call
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -21,24 +24,27 @@ from nearwise.knn.curves import Curves, LearnedEncoder
 from nearwise.knn.model import KNN, Learned, overall_estimate
 from nearwise.knn.projections import idle_fields
 from nearwise.knn.scaled import ScaledEncoder, fit_scaled
+from nearwise.learn.boosting import Boosting
 from nearwise.learn.cross_validation import Fold
 from nearwise.learn.cycles import sample_with_useful_cycles
 from nearwise.learn.drift import learn_drift
-from nearwise.learn.metric import learn_metric
+from nearwise.learn.metric import learn_metric, trend_projection
 from nearwise.learn.places import place_stretch
 from nearwise.learn.pooling import LogarithmicPool, PoolingWeights
 from nearwise.learn.rule_selection import SIGNIFICANT, InnerFold, RuleSearch, SelectedRule
-from nearwise.learn.sample import GROSS_ERROR, LearningSample, inner_folds
-from nearwise.learn.trend import Trend, fit_trend
+from nearwise.learn.sample import GROSS_ERROR, LearningSample, inner_folds, searched_rows
+from nearwise.learn.trend import MAX_CLASSES, Trend, fit_trend, working_residuals
 from nearwise.params import Params
 from nearwise.stats import mean_and_error
-from nearwise.threads import map_in_threads, serial_blas
+from nearwise.threads import map_in_threads, serial_blas, thread_count
 
 _MIN_SEGMENT_ROWS = 5  # fewer extreme outcomes could share a corner of the table by chance
 _SEGMENT_SIZE = GROSS_ERROR / 2  # in units: where such rows are put, so that they keep their weight
 _MIN_TEST_ROWS = 30  # for a standard error to choose the link by
 _NEGLIGIBLE_VARIANCE = 1e-8  # principal components with a smaller share only repeat the others
 _MAX_CELLS, _MIN_WIDTH = 32_000_000, 32  # of the index: a huge table keeps its main components only
+# Of the boosted log odds as a coordinate, against all the others. Amounts gained nothing by it.
+_TREND_WEIGHT = 0.7
 _PCA_ROWS = 4096  # enough to find the components of at most 72 coordinates
 
 
@@ -52,11 +58,24 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
         used = data.table.without(idle_fields(data.table, sample.knots.projections))
         folds = inner_folds(sample, replace(data, table=used), params.random_state)
         sample, trends, overall_trend = _fit_trends(_admit_segments(sample), folds, params)
-        fold_heights, heights = learn_metric(sample, folds, trends, overall_trend, params)
-
-        has_copies = data.separation == "copies" and params.copies == "auto"
-        trusts = has_copies and predictors_determine_outcome(used.values, data.outcomes)
         drift = learn_drift(sample, data, params, overall_trend)
+        # The latest level is carried forward, so time stays out of the trees.
+        timed = [int(np.searchsorted(sample.knots.fields, drift.field))] if drift else []
+        if drift and drift.slope * sample.signs.get(timed[0], 0) < 0:
+            drift = replace(drift, slope=0.0)
+        boosting = Boosting(sample, overall_trend, timed, params.random_state)
+        half = max(1, thread_count(params.n_jobs) // 2)
+        steps: list[Callable[[], Any]] = [
+            partial(
+                learn_metric, sample, folds, trends, overall_trend, replace(params, n_jobs=half)
+            ),
+            partial(boosting.validate, folds if _has_trend(sample, params) else [], trends, half),
+        ]
+        (fold_heights, heights), trends = map_in_threads(call, steps, params.n_jobs)
+        trend = boosting.final(params.n_jobs)
+
+        has_copies = data.separation == "copies" and params.copies == "auto" and not sample.signs
+        trusts = has_copies and predictors_determine_outcome(used.values, data.outcomes)
         search = RuleSearch(params, sample, len(data), trusts, bool(drift and drift.slope))
 
         def folds_at(stretch: np.ndarray) -> list[InnerFold]:
@@ -65,22 +84,25 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
                 for fold, trend, own in zip(folds, trends, fold_heights, strict=True)
             ]
 
-        stretch = place_stretch(data.table, sample.knots, search, folds_at)
-        selected, heights = search.select(folds_at(stretch)), heights * stretch
+        stretch, inner = place_stretch(data.table, sample.knots, search, folds_at)
+        selected = search.select(inner)
         correction: Shift | Ratio | Odds | None
         if sample.n_classes:
             pool = LogarithmicPool(overall_estimate(data, params), len(data))
-            correction = pool.correction(
-                selected.pooling, overall_trend.curves, overall_trend.constant
-            )
+            correction = pool.correction(selected.pooling, trend.curves, trend.constant)
         else:
-            correction = _adjustment(sample, data, params, overall_trend, selected)
+            correction = _adjustment(sample, data, params, trend, selected)
         if drift:
             drift = replace(drift, strength=selected.candidate.strength)
             if isinstance(correction, Shift | Ratio):
                 correction = drift.carried(correction)
-        encoder = _encoder(heights, sample, data, params)
+        encoder = _encoder(heights * stretch, sample, data, params, trend)
         return Learned(encoder, selected.candidate.rule, correction, drift)
+
+
+def _has_trend(sample: LearningSample, params: Params) -> bool:
+    """A summary that the user gave is not adjusted, and very many classes have no trend."""
+    return params.summary == "auto" and sample.n_classes <= MAX_CLASSES
 
 
 def importances(encoder: LearnedEncoder | ScaledEncoder, table: Table) -> np.ndarray:
@@ -161,21 +183,26 @@ def _inner_fold(
     correction = _adjustment(sample, data, params, trend, initial)
     if isinstance(correction, Ratio):  # whose limits would hide how far a rule tends to overshoot
         correction = replace(correction, low=0.0, high=None)
-    learned = Learned(_encoder(heights, sample, data, params), initial.candidate.rule, correction)
-    linear = trend.linear[fold.test]
-    weights = np.maximum(sample.sample_weights[fold.test], 1e-30, dtype=np.float64)
+    encoder = _encoder(heights, sample, data, params, trend)
+    learned, test = (
+        Learned(encoder, initial.candidate.rule, correction),
+        searched_rows(sample, fold),
+    )
+    linear = trend.linear[test]
+    weights = np.maximum(sample.sample_weights[test], 1e-30, dtype=np.float64)
     if sample.family == "robust":  # gross errors do not choose a rule
-        weights *= inlier_weight((sample.outcomes[fold.test] - linear[:, 0]) / GROSS_ERROR)
-    return InnerFold(KNN(data, learned, params), sample.rows[fold.test], linear, weights)
+        weights *= inlier_weight((sample.outcomes[test] - linear[:, 0]) / GROSS_ERROR)
+    return InnerFold(KNN(data, learned, params), sample.rows[test], linear, weights)
 
 
 def _encoder(
-    heights: np.ndarray, sample: LearningSample, data: Dataset, params: Params
+    heights: np.ndarray, sample: LearningSample, data: Dataset, params: Params, trend: Trend
 ) -> LearnedEncoder | ScaledEncoder:
     """The principal components of these (slots, width) heights, under the user's own weights."""
     names = data.table.names
     given = np.array([params.feature_weights.get(name, 1.0) for name in names])
-    heights = heights * np.repeat(given[sample.knots.fields], np.diff(sample.knots.starts))[:, None]
+    given *= [name not in params.monotonic_cst for name in names]
+    heights = heights * sample.knots.by_slot(given[sample.knots.fields])
     positions = sample.positions[:: 1 + len(sample.rows) // _PCA_ROWS].copy()
     points = Curves(sample.knots, heights).at(positions)
     points -= points.mean(axis=0)
@@ -184,9 +211,14 @@ def _encoder(
     needed[-1] = True
     needed[: -max(_MIN_WIDTH, _MAX_CELLS // len(data))] = False
     curves = Curves(sample.knots, heights @ components[:, needed][:, ::-1])
-    by_term = curves.variances(positions)
     if params.scale == "auto":
-        return LearnedEncoder(curves, by_term.argmax(axis=0))
+        if sample.n_classes and trend.curves.forest and (given == 1).all():
+            spread = np.sqrt(variances.sum() / len(points))
+            curves = curves.beside(
+                trend.curves.times(trend_projection(trend) * spread * _TREND_WEIGHT)
+            )
+        return LearnedEncoder(curves, curves.variances(positions).argmax(axis=0))
+    by_term = curves.variances(positions)
     # A given scale fixes each column's shape, which leaves its weight to be learned.
     weights = np.sqrt(sample.knots.by_field(by_term.sum(axis=1))).tolist()
     return fit_scaled(data.table, params.scale, dict(zip(names, weights, strict=True)))
@@ -201,12 +233,15 @@ def _adjustment(
     strength, values = selected.candidate.strength, data.votes(params)[0]
     low, high = float(values.min()), float(values.max())
     if sample.family == "rates":
-        ceiling = float(trend.fitted.max())
-        return Ratio(trend.curves, strength, ceiling, 1 + selected.balance, low, high)
-    curves = Curves(sample.knots, trend.curves.heights * sample.unit)
+        whole = Ratio(trend.curves, 1.0, float(trend.fitted.max()), 1 + selected.balance, low, high)
+        ratios, weights = whole.remove(sample.values, sample.sample_weights, trend.fitted[:, 0])
+        return replace(whole, strength=strength, level=float(np.average(ratios, weights=weights)))
     centre = sample.centre + sample.unit * float(trend.constant[0])
+    residuals, weights = working_residuals(sample, trend)
+    level = centre + sample.unit * float(np.average(residuals, weights=weights))
     gross = GROSS_ERROR * sample.unit if sample.family == "robust" else None
-    return Shift(curves, strength, low, high, centre, gross, selected.balance)
+    curves = trend.curves.times(np.array([[sample.unit]]))
+    return Shift(curves, strength, low, high, centre, gross, selected.balance, level)
 
 
 def _without_predictors(sample: LearningSample, data: Dataset, params: Params) -> Learned:

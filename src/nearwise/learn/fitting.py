@@ -12,6 +12,7 @@ from nearwise.data.blocks import digests
 from nearwise.data.dataset import TEST, TRAINING, Dataset, Response, Splits
 from nearwise.data.frame import Frame
 from nearwise.data.missing_codes import given_codes
+from nearwise.data.monotone import monotone_signs
 from nearwise.data.outliers import mark_outliers
 from nearwise.data.places import only_pair, read_degrees
 from nearwise.data.predictors import no_usable_predictor, read_predictors
@@ -152,6 +153,7 @@ def as_fitted(params: Params, training: TrainingTable, responses: Sequence[Respo
         if not all(plain["class_weight"].values()):
             raise invalid("class_weight", params.class_weight, "positive for every class")
     params = replace(params, **plain)
+    params = replace(params, monotonic_cst=monotone_signs(frame, training.table, responses, params))
     params.check()
     check_within(training.table.fields, params)
     return params

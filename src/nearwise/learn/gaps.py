@@ -106,11 +106,11 @@ class Gaps:
 
     @cached_property
     def _often_new(self) -> set[int]:
-        """A classifier's columns with so many levels of one row that its folds met new levels.
+        """The columns with so many levels of one row that the folds met new levels.
 
-        Its probabilities allow for those already, and leave-one-out would tune them worse.
+        Trees and probabilities allow for those already, and a reduced model would do worse.
         """
-        if not self._fit.data.response.classes:
+        if not (self._fit.data.response.classes or self._fit.learned.has_trees):
             return set()
         table, found = self._fit.knn.data.table, set()
         enough = _enough_to_learn(len(table))
@@ -244,7 +244,7 @@ class Gaps:
 
     def _measure_cost(self, column: int, is_unseen: bool) -> float:
         """The share by which a gap raises the squared error. It is 0 only for learned blanks."""
-        model, blanks = self._fit.knn, 0 if is_unseen else self._blanks[column]
+        model, blanks = self._fit.knn.additive, 0 if is_unseen else self._blanks[column]
         if blanks >= _enough_to_learn(len(model.data)):
             return 0.0
         usual = self._usual_errors
@@ -264,7 +264,7 @@ class Gaps:
     def _is_informative(self, column: int) -> bool:
         """Whether rows that were blank in training err otherwise than rows that are made blank."""
         pattern, data, probe = Pattern(((column, False),)), self._fit.knn.data, self._probe
-        model = self.model(pattern)
+        model = self.model(pattern).additive
         blank = data.take(np.flatnonzero(np.isnan(data.table.values[:, column])))
         errors = _errors(model, self.probe_with(pattern))
         mean = np.average(errors, axis=0, weights=probe.weights)
@@ -275,7 +275,7 @@ class Gaps:
 
     @cached_property
     def _usual_errors(self) -> np.ndarray:
-        return _errors(self._fit.knn, self._probe)
+        return _errors(self._fit.knn.additive, self._probe)
 
 
 def _errors(model: KNN, data: Dataset) -> np.ndarray:

@@ -224,7 +224,7 @@ class FeatureAxes:
             else:
                 by_slot = axis.column.centred(by_slot)
             curves[axis.column.slots] += by_slot * direction
-        of_trend = trend.curves.heights @ _trend_projection(trend)
+        of_trend = trend.curves.heights @ trend_projection(trend)
         return np.hstack([curves, of_trend * np.exp(metric.log_trend_weight)])
 
     def _heights(self, log_slopes: np.ndarray, embedding: np.ndarray) -> np.ndarray:
@@ -277,7 +277,7 @@ def _category_axes(
     return axes
 
 
-def _trend_projection(trend: Trend) -> np.ndarray:
+def trend_projection(trend: Trend) -> np.ndarray:
     """(trend's width, coordinates): from the trend to coordinates of unit total variance."""
     width = trend.fitted.shape[1]
     projection = np.array([[-1.0], [1.0]]) if width == 2 else np.eye(width)
@@ -301,7 +301,7 @@ class MetricLearner:
         sample = axes.sample
         self.loss = NCALoss(sample) if sample.n_classes else MLKRLoss(sample, trend, adjusts)
         self.log_weights = np.log(_INITIAL_SCALE * axes.initial_weights(trend)).astype(np.float32)
-        self.trend = (trend.fitted @ _trend_projection(trend)).astype(np.float32)
+        self.trend = (trend.fitted @ trend_projection(trend)).astype(np.float32)
         by_node = axes.rises.shape
         self.shapes = [(1,), by_node[:1], (1,), by_node, by_node, by_node, projection.shape, (1,)]
         self.stops = np.cumsum([np.prod(shape) for shape in self.shapes])

@@ -23,23 +23,27 @@ def place_stretch(
     knots: Knots,
     search: RuleSearch,
     folds_at: Callable[[np.ndarray], Sequence[InnerFold]],
-) -> np.ndarray:
-    """(slots, 1) factors for the encoder's heights, with which `folds_at` gives the inner folds."""
+) -> tuple[np.ndarray, Sequence[InnerFold]]:
+    """(slots, 1) factors for the encoder's heights, and the inner folds that `folds_at` gave."""
     is_place = np.array([field.kind == "place" for field in table.fields])
-    of_place = np.repeat(is_place[knots.fields], np.diff(knots.starts))[:, None]
-    chosen = np.ones(of_place.shape)
-    if not of_place.any() or not (folds := folds_at(chosen)):
-        return chosen
-    best, weights = search.row_losses(folds)
-    # The one-standard-error rule, in favour of nearer comparables.
-    for stretch in _STRETCHES:
+    of_place = knots.by_slot(is_place[knots.fields])
+
+    def tried(stretch: float) -> tuple[np.ndarray, Sequence[InnerFold]]:
         factors = np.where(of_place, stretch, 1.0)
-        losses = search.row_losses(folds_at(factors))[0]
+        return factors, folds_at(factors)
+
+    chosen = unstretched = tried(1.0)
+    if not (of_place.any() and chosen[1]):
+        return chosen
+    best, weights = search.row_losses(chosen[1])
+    # The one-standard-error rule, in favour of nearer comparables.
+    for other in map(tried, _STRETCHES):
+        losses = search.row_losses(other[1])[0]
         gain, error = mean_and_error(best - losses, weights)
         if not gain > -error:
             break
-        chosen, best = factors, losses if gain > 0 else best
-    if chosen.max() > 1:
+        chosen, best = other, losses if gain > 0 else best
+    if chosen is not unstretched:
         return chosen
-    shrunk = np.where(of_place, _SHRINK, 1.0)
-    return shrunk if weights @ search.row_losses(folds_at(shrunk))[0] < weights @ best else chosen
+    shrunk = tried(_SHRINK)
+    return shrunk if weights @ search.row_losses(shrunk[1])[0] < weights @ best else chosen

@@ -3,7 +3,8 @@
 In a reduced-feature model (Saar-Tsechansky and Provost, 2007), the absent columns' curves are
 replaced by their ridge regression on the other columns, so a correlated column stands in for them.
 The neighbours then disagree more, so the rule and the class probabilities are tuned again by
-leave-one-out. An imputing model is cruder, but one serves every combination of blanks.
+leave-one-out. Trees are left out, since they have seen the rows that it is tuned on.
+An imputing model is cruder, but one serves every combination of blanks.
 """
 
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from msgspec.structs import astuple, replace
 
 from nearwise.data.dataset import Dataset
 from nearwise.data.table import Table
-from nearwise.knn.corrections import Odds, Shift, softmax
+from nearwise.knn.corrections import Odds, Ratio, Shift, softmax
 from nearwise.knn.curves import Curves, Knots, LearnedEncoder
 from nearwise.knn.model import KNN, Learned, QueryBatch
 from nearwise.knn.rule import Rule, estimates
@@ -24,6 +25,7 @@ _MAX_TERMS = 300  # of the regression, whose cost is cubic in them
 _MIN_NEIGHBORS = 96  # enough to average away what the absent columns did to each outcome
 _PENALTIES = 4.0 ** np.arange(-1, 11)  # in rows
 _WIDENINGS = (1.0, 2.0, 4.0, 8.0)  # of the bandwidth
+_NARROW_BANDWIDTH = 0.5  # to widen from, where the full model has kriging weights
 _CREDIBILITIES = (0.25, 4.0, 32.0, 256.0, 4096.0)  # the last leaves little but the trend
 _VOTE_POWERS, _TREND_POWERS = (0.0, 0.5, 0.75, 1.0, 1.5), (0.0, 0.2, 0.4, 0.7, 1.0)
 _SCALING_ROUNDS = 5
@@ -33,33 +35,51 @@ _WILD_SHARE = 0.01  # of a column, at each end, is clipped so that it cannot dec
 
 def reduced_model(full: KNN, data: Dataset, absent: Sequence[int], probe: Dataset) -> KNN:
     """A model of `data` that ignores the columns at these positions, tuned on `probe`."""
-    encoder, correction = full.learned.encoder, full.learned.correction
+    learned, table = full.learned.without_trees(), probe.table
+    encoder, correction, rule = learned.encoder, learned.correction, learned.rule
+    unusable = [*absent, *_monotone(full)]
     if isinstance(encoder, LearnedEncoder):
-        encoder = replace(encoder, curves=_regress_out(encoder.curves, absent, probe.table))
+        encoder = replace(encoder, curves=_regress_out(encoder.curves, absent, unusable, table))
     else:
         kept = ~np.isin(np.arange(len(encoder.weights)), absent)
         encoder = replace(encoder, factors=encoder.factors * kept, weights=encoder.weights * kept)
         left = [replace(p, factor=p.factor * float(kept[p.field])) for p in encoder.projections]
         encoder = replace(encoder, projections=tuple(left))
     if correction is not None:
-        correction = replace(correction, trend=_regress_out(correction.trend, absent, probe.table))
+        correction = replace(
+            correction, trend=_regress_out(correction.trend, absent, unusable, table)
+        )
     if isinstance(correction, Shift):  # far from this trend is no longer a sign of a gross error
         correction = replace(correction, gross=None)
-    model = KNN(data, Learned(encoder, full.learned.rule, correction), full.params)
+    if isinstance(correction, Shift | Ratio):
+        correction = replace(correction, level=None)
+    if rule.weights == "kriging":
+        rule = replace(rule, weights="exponential", bandwidth=_NARROW_BANDWIDTH)
+    model = KNN(data, Learned(encoder, rule, correction), full.params)
     return _tune_classes(model, probe) if data.response.classes else _tune_amounts(model, probe)
 
 
-def _regress_out(curves: Curves, absent: Sequence[int], table: Table) -> Curves:
+def _monotone(model: KNN) -> list[int]:
+    """Monotone columns stand in for no other, since that could turn their effect round."""
+    return [
+        j for j, name in enumerate(model.data.table.names) if name in model.params.monotonic_cst
+    ]
+
+
+def _regress_out(
+    curves: Curves, absent: Sequence[int], unusable: Sequence[int], table: Table
+) -> Curves:
     """Curves that are flat in the absent columns. Generalised cross-validation sets the penalty.
 
     Every coordinate shares one eigendecomposition, which is far quicker than fitting a trend.
     """
     knots, positions = curves.knots, curves.knots.locate(table.values)
-    absent = np.flatnonzero(np.isin(knots.fields, absent)).tolist()
-    is_absent = np.repeat(np.isin(np.arange(len(knots.floors)), absent), np.diff(knots.starts))
-    lost = Curves(knots, curves.heights * is_absent[:, None]).at(positions)
-    heights = curves.heights * ~is_absent[:, None]
-    terms = _terms(knots, table, positions, absent)
+    is_absent = knots.by_slot(np.isin(knots.fields, absent))
+    lost = Curves(knots, curves.heights * is_absent).at(positions)
+    heights = curves.heights * ~is_absent
+    terms = _terms(
+        knots, table, positions, np.flatnonzero(np.isin(knots.fields, unusable)).tolist()
+    )
     if not terms.shape[1]:
         return Curves(knots, heights)
     design, lost = Curves(knots, terms).at(positions), lost - lost.mean(axis=0)
@@ -172,6 +192,7 @@ def _first_best(losses: np.ndarray) -> int:
 def imputing_model(model: KNN, columns: Sequence[int], table: Table) -> KNN:
     """The model, with blank numbers in these columns predicted from the row's other numbers."""
     present = ~np.isnan(table.heads).all(axis=0)
+    present[_monotone(model)] = False
     numbers = np.flatnonzero(present & [f.is_quantity or f.kind == "ordered" for f in table.fields])
     if not len(numbers):
         return model
@@ -190,7 +211,7 @@ def imputing_model(model: KNN, columns: Sequence[int], table: Table) -> KNN:
     def imputing(curves: Curves) -> Curves:
         moments = {"limits": limits, "means": means, "scales": scales, "precision": precision}
         knots = _ImputingKnots(*astuple(curves.knots), numbers=numbers, filled=filled, **moments)
-        return Curves(knots, curves.heights)
+        return replace(curves, knots=knots)
 
     encoder, correction = model.learned.encoder, model.learned.correction
     if isinstance(encoder, LearnedEncoder):

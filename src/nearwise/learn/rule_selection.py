@@ -1,25 +1,31 @@
 """Choosing the automatic model's rule: coordinate descent over grids, on the inner folds.
 
-The settings are the bandwidth, the credibility, the share of the trend, the summary and k. One
-neighbour search per fold serves every candidate. A setting that the user gave stays as given.
+Dense amounts get kriging weights, and all else exponential ones. The settings are the bandwidth,
+the nugget, the credibility, the share of the trend, the summary and k. All but the last two end as
+an average over their grid, by how plausible each value is as the best. One neighbour search per
+fold serves every candidate. A setting that the user gave stays as given.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from nearwise.data.dataset import take_optional
 from nearwise.knn.corrections import Ratio, Shift
+from nearwise.knn.kriging import MAX_NEIGHBORS
 from nearwise.knn.model import KNN, QueryBatch
 from nearwise.knn.rule import Rule, weighting_for
 from nearwise.knn.summaries import support
+from nearwise.learn.averaging import plausibility
 from nearwise.learn.losses import loss_function_for
 from nearwise.learn.pooling import LogarithmicPool, PoolingWeights
 from nearwise.learn.sample import LearningSample
 from nearwise.params import Params
 from nearwise.stats import RELATIVE_TIE, in_rows, mean_and_error
+from nearwise.threads import map_in_threads
 
 # Margins, in paired standard errors.
 SIGNIFICANT = 1.5  # tells a real gain or bias from chance
@@ -40,9 +46,12 @@ _INITIAL_STRENGTH = 0.7  # below 1, since a trend fitted to amounts is partly no
 _NO_SIGNAL_K, _NO_SIGNAL_BANDWIDTH = 1024, 4.0  # keep each estimate near the overall one
 _EXACT_MATCH_BONUS = 8.0  # in bandwidths: enough for one exact match to outweigh 100 near ones
 
-# The local linear summary.
-_LINEAR_K, _MAX_LINEAR_WIDTH = 64, 40  # a local fit's cost grows with k × width²
-_MIN_NONZERO_SHARE = 0.5  # claims that are mostly zero tell too little for a local slope
+# Kriging. Beside a good trend, more neighbours gained nothing.
+_KRIGING_K = 32
+_LENGTHS, _NUGGETS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.004, 0.016, 0.06, 0.25, 1.0, 4.0)
+_KRIGING_CREDIBILITIES = (0.01, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0)
+_INITIAL_KRIGING = {"bandwidth": 4.0, "nugget": 0.25, "credibility": 0.25}
+_MIN_NONZERO_SHARE = 0.5  # claims that are mostly zero need hundreds of neighbours
 
 # Changing k.
 _NEGLIGIBLE_LOSS = 1e-3  # the share of the loss that is worth giving up for fewer neighbours
@@ -70,8 +79,9 @@ class RuleCandidate(NamedTuple):
     rule: Rule
     strength: float = 0.0
 
-    def with_settings(self, **changes: object) -> "RuleCandidate":
-        return RuleCandidate(replace(self.rule, **changes), self.strength)
+    def with_settings(self, **changes: Any) -> "RuleCandidate":
+        strength = changes.pop("strength", self.strength)
+        return RuleCandidate(replace(self.rule, **changes), strength)
 
 
 class SelectedRule(NamedTuple):
@@ -111,9 +121,14 @@ class RuleSearch:
         if not automatic_summary:
             self.summaries = [params.summary]
         dense_rates = family == "rates" and np.mean(sample.values > 0) > _MIN_NONZERO_SHARE
-        self.tries_linear = automatic_summary and (family == "amounts" or dense_rates)
         adjusts = automatic_summary and family != "classes"
-        self.strengths = _STRENGTHS if adjusts else (0.0,)
+        is_free = params.weights == params.credibility == "auto" and adjusts
+        self.kriges = (
+            is_free and (family == "amounts" or dense_rates) and self.ks[0] <= MAX_NEIGHBORS
+        )
+        self.strengths: Sequence[float] = _STRENGTHS if adjusts else (0.0,)
+        if adjusts and sample.signs:  # neighbours are not alike in a monotone column
+            self.strengths = (1.0,)
         self.credibilities: Sequence[float] = (0.0,)
         if params.credibility != "auto":
             self.credibilities = (float(params.credibility),)
@@ -132,7 +147,10 @@ class RuleSearch:
             if trusts_copies and params.weights == "auto"
             else 0.0,
         )
-        strength = self.strengths[-1] * (1.0 if family == "rates" or drifts else _INITIAL_STRENGTH)
+        if self.kriges:
+            rule = replace(rule, k=self._k_up_to(_KRIGING_K), weights="kriging", **_INITIAL_KRIGING)
+        is_whole = family == "rates" or drifts or sample.signs
+        strength = self.strengths[-1] * (1.0 if is_whole else _INITIAL_STRENGTH)
         self.initial = SelectedRule(RuleCandidate(rule, strength))
 
     def select(self, folds: Sequence[InnerFold]) -> SelectedRule:
@@ -143,29 +161,32 @@ class RuleSearch:
         test_rows = sum(len(fold.test) for fold in folds)
         while True:
             k = best.rule.k
-            summary = "linear" if self.tries_linear else best.rule.summary  # needs the most detail
-            scorer = _CandidateScorer(
-                folds, [best.rule, Rule(k, best.rule.weights, summary)], self.unit
-            )
-            best = self._descend(scorer, best)
+            scorer = _CandidateScorer(folds, best.rule, self.unit)
+            best = self._tune_kriging(scorer, best) if self.kriges else self._descend(scorer, best)
             signal, error = scorer.gain_over_baseline(best)
             if not signal > SIGNIFICANT * error:
                 return self._without_signal(scorer, best)
+            if self.kriges:
+                return scorer.calibrate(best)
             larger_k = self._k_up_to(
                 min(_K_GROWTH * k, int(_MAX_K_SHARE * self.rows), _MAX_VOTERS // test_rows)
             )
             if not (best.rule.k == k < larger_k and self._wants_larger_k(scorer, best, signal)):
-                return scorer.calibrate(best)
+                return scorer.calibrate(self._averaged(scorer, best))
             best = best.with_settings(k=larger_k)
             del scorer  # frees its voters before the next search
 
     def row_losses(self, folds: Sequence[InnerFold]) -> tuple[np.ndarray, np.ndarray]:
         """The test rows' losses at the best bandwidth, and their weights, to compare metrics by."""
         best = self.initial.candidate
-        scorer = _CandidateScorer(folds, [best.rule], self.unit)
-        best = self._best_bandwidth(scorer, best, [k for k in self.ks if k <= best.rule.k])
+        scorer = _CandidateScorer(folds, best.rule, self.unit)
+        if self.kriges:
+            best = scorer.average(best, "strength", self.strengths)
+            best = scorer.average(best, "bandwidth", _LENGTHS[1::2])
+        else:
+            best = self._best_bandwidth(scorer, best, [k for k in self.ks if k <= best.rule.k])
         order = np.lexsort(np.hstack([[b.queries, 0 * b.queries + i] for i, b in scorer.batches]))
-        return scorer._losses[best][order], scorer.weights[order]
+        return scorer.losses(best)[order], scorer.weights[order]
 
     def _descend(self, scorer: "_CandidateScorer", best: RuleCandidate) -> RuleCandidate:
         ks = [k for k in self.ks if k <= best.rule.k]
@@ -173,17 +194,19 @@ class RuleSearch:
         best = self._best_strength(scorer, best)
         best = scorer.best(best, [best.with_settings(summary=each) for each in self.summaries])
         best = self._best_bandwidth(scorer, best, ks)
-        width = len(scorer.folds[0].model.learned.encoder.owners)
-        if self.tries_linear and width <= _MAX_LINEAR_WIDTH:
-            k = self._k_up_to(min(_LINEAR_K, best.rule.k))
-            linear = [
-                best.with_settings(summary="linear", k=k, bandwidth=bandwidth)
-                for bandwidth in self._adjacent(best.rule.bandwidth)
-            ]
-            best = scorer.best(best, linear)
-        if not self.has_bandwidth or best.rule.summary == "linear":
-            return best
-        return self._smallest_k(scorer, best, ks)
+        return self._smallest_k(scorer, best, ks) if self.has_bandwidth else best
+
+    def _averaged(self, scorer: "_CandidateScorer", best: RuleCandidate) -> RuleCandidate:
+        best = scorer.average(best, "strength", self.strengths)
+        best = scorer.average(best, "bandwidth", self._adjacent(best.rule.bandwidth, 2))
+        return scorer.average(best, "credibility", self.credibilities)
+
+    def _tune_kriging(self, scorer: "_CandidateScorer", best: RuleCandidate) -> RuleCandidate:
+        """The settings that need no new weights are cheap, so they are tuned first and last."""
+        cheap = [("strength", self.strengths), ("credibility", _KRIGING_CREDIBILITIES)]
+        for name, grid in [*cheap, ("bandwidth", _LENGTHS), ("nugget", _NUGGETS), *cheap]:
+            best = scorer.average(best, name, grid)
+        return best
 
     def _best_strength(self, scorer: "_CandidateScorer", best: RuleCandidate) -> RuleCandidate:
         return scorer.best(best, [RuleCandidate(best.rule, each) for each in self.strengths])
@@ -233,28 +256,24 @@ class RuleSearch:
         return gain - _SWITCH_MARGIN * error > max(_NEGLIGIBLE_LOSS, _MIN_SIGNAL_SHARE * signal)
 
     def _without_signal(self, scorer: "_CandidateScorer", best: RuleCandidate) -> SelectedRule:
-        """Whatever won did so by luck, so take many neighbours and weigh them almost alike.
-
-        The trend must beat having none, except in rates: theirs is faint, but seldom absent.
-        """
+        """Whatever won did so by luck, so take many neighbours and weigh them almost alike."""
         smooth = best.with_settings(
+            weights="exponential" if self.kriges else best.rule.weights,
             bandwidth=_NO_SIGNAL_BANDWIDTH if self.has_bandwidth else 1.0,
             summary=self.summaries[0],
             credibility=self.credibilities[-1],
         )
         k = self._k_up_to(_NO_SIGNAL_K)
-        if self.family != "rates":
-            if len(self.credibilities) > 1:
-                smooth = smooth.with_settings(credibility=float(k))
-            smooth = self._best_strength(scorer, RuleCandidate(smooth.rule, 0.0))
+        if self.family != "rates" and len(self.credibilities) > 1:
+            smooth = smooth.with_settings(credibility=float(k))
         return SelectedRule(smooth.with_settings(k=k), scorer.calibrate(smooth).pooling)
 
-    def _adjacent(self, bandwidth: float) -> Sequence[float]:
+    def _adjacent(self, bandwidth: float, steps: int = 1) -> Sequence[float]:
         """This bandwidth and those next to it in the grid, if the weights have any."""
         if not self.has_bandwidth:
             return (1.0,)
         index = _BANDWIDTHS.index(bandwidth)
-        return _BANDWIDTHS[max(0, index - 1) : index + 2]
+        return _BANDWIDTHS[max(0, index - steps) : index + steps + 1]
 
     def _k_up_to(self, limit: int) -> int:
         return max((k for k in self.ks if k <= limit), default=self.ks[0])
@@ -263,8 +282,8 @@ class RuleSearch:
 class _CandidateScorer:
     """Keeps the voters of one search per fold, and scores any candidate that they can serve."""
 
-    def __init__(self, folds: Sequence[InnerFold], rules: Sequence[Rule], unit: float) -> None:
-        """Search far enough, and in enough detail, for each of the rules.
+    def __init__(self, folds: Sequence[InnerFold], rule: Rule, unit: float) -> None:
+        """Search far enough, and in enough detail, for this rule.
 
         Amounts are scored in `unit`s, so that no square of theirs overflows or vanishes.
         """
@@ -273,7 +292,9 @@ class _CandidateScorer:
         self.batches: list[tuple[int, QueryBatch]] = []  # each with the number of its fold
         for index, (model, test, _, _) in enumerate(folds):
             excluded = data.excluded_from(data).take(test)
-            found = model.map_batches(lambda batch: batch, data.table.values[test], rules, excluded)
+            found = model.map_batches(
+                lambda batch: batch, data.table.values[test], [rule], excluded
+            )
             self.batches += [(index, batch) for batch in found]
         rows, self.log_odds, sample_weights = (
             np.concatenate([getattr(folds[i], name)[batch.queries] for i, batch in self.batches])
@@ -289,6 +310,12 @@ class _CandidateScorer:
         self._losses: dict[RuleCandidate, np.ndarray] = {}  # by row
         self._pooling: dict[RuleCandidate, PoolingWeights] = {}
         self._models: dict[float, list[KNN]] = {}  # for the latest strength only
+        self._weightings = [  # for the latest rule only, whatever its credibility
+            lru_cache(1)(
+                partial(weighting_for, voters=batch.voters, training=folds[i].model.training)
+            )
+            for i, batch in self.batches
+        ]
 
     def best(self, current: RuleCandidate, others: Sequence[RuleCandidate]) -> RuleCandidate:
         """The best of the others, if it beats the current one by half a standard error."""
@@ -296,6 +323,20 @@ class _CandidateScorer:
         gains = [self.gain(current, other) for other in others]
         margins = [RELATIVE_TIE, *(gain - _SWITCH_MARGIN * error for gain, error in gains)]
         return [current, *others][int(np.nanargmax(margins))]
+
+    def average(self, current: RuleCandidate, name: str, grid: Sequence[float]) -> RuleCandidate:
+        """The candidate with one setting at its mean place in a grid, weighted by plausibility."""
+        if len(grid) == 1:
+            return current.with_settings(**{name: grid[0]})
+        self._score(candidates := [current.with_settings(**{name: value}) for value in grid])
+        shares = plausibility(np.array([self._losses[each] for each in candidates]), self.weights)
+        places = np.arange(len(grid))
+        return current.with_settings(**{name: float(np.interp(shares @ places, places, grid))})
+
+    def losses(self, candidate: RuleCandidate) -> np.ndarray:
+        """(m,) by row."""
+        self._score([candidate])
+        return self._losses[candidate]
 
     def gain(self, current: RuleCandidate, other: RuleCandidate) -> tuple[float, float]:
         """The share of the current loss that the other candidate saves, and its standard error."""
@@ -314,7 +355,7 @@ class _CandidateScorer:
     def support(self, candidate: RuleCandidate) -> np.ndarray:
         """(m,) each row's effective number of neighbours."""
         parts = []
-        for index, (voters, _, _) in self.batches:
+        for index, (voters, *_) in self.batches:
             training = self.folds[index].model.training
             parts.append(support(voters, weighting_for(candidate.rule, voters, training)))
         return np.concatenate(parts)
@@ -340,7 +381,7 @@ class _CandidateScorer:
         for index, batch in self.batches:
             correction, prior = models[index].learned.correction, models[index].detrended.prior
             assert isinstance(correction, Shift | Ratio)
-            trends.append(correction.unbounded(prior, correction.trend(batch.values)))
+            trends.append(correction.unbounded(prior, batch.trend))
         [estimates] = self._estimates([candidate])
         weights = self.weights * self.sizes
         bias, error = mean_and_error((np.concatenate(trends) - estimates) / self.unit, weights)
@@ -368,7 +409,16 @@ class _CandidateScorer:
     def _estimates(self, candidates: Sequence[RuleCandidate]) -> list[np.ndarray]:
         """Of candidates that share a strength."""
         rules, models = [each.rule for each in candidates], self._models_at(candidates[0].strength)
-        parts = [list(models[index].estimates(rules, batch)) for index, batch in self.batches]
+
+        def estimate(number: int) -> list[np.ndarray]:
+            (index, batch), weighting = self.batches[number], self._weightings[number]
+            return list(
+                models[index].estimates(
+                    rules, batch, lambda rule: weighting(replace(rule, credibility=0.0))
+                )
+            )
+
+        parts = map_in_threads(estimate, range(len(self.batches)), models[0].params.n_jobs)
         return [np.concatenate(estimates) for estimates in zip(*parts, strict=True)]
 
     def _models_at(self, strength: float) -> list[KNN]:

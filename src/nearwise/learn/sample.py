@@ -1,6 +1,7 @@
 """The rows that the automatic model learns from, standardised, and their inner folds."""
 
 from collections.abc import Collection
+from itertools import product
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from nearwise.data.sampling import hash_rows
 from nearwise.data.table import spans
 from nearwise.knn.curves import Knots
 from nearwise.knn.projections import Projection, idle_fields
+from nearwise.knn.terms import CYCLES
 from nearwise.learn.cross_validation import Fold, folds
 from nearwise.learn.knots import ColumnKnots, place_knots, varying_columns
 from nearwise.learn.projections import learn_projection
@@ -20,9 +22,11 @@ from nearwise.stats import in_rows
 
 GROSS_ERROR = 6.0  # in units: under a robust loss, a residual of this size halves a row's weight
 _MAX_ROWS = 120_000  # bounds the time of learning; every row is still a neighbour
+_MIN_SIZE, _CAPPING_ROUNDS = 0.05, 8  # no row's chance is far below the mean, and none above 1
 _SKEWED = 2.0  # amounts with this coefficient of variation, as claims have, are modelled as rates
-_HOLDOUT_ROWS = 3_000  # from this many, one holdout is precise enough to choose by
-_FOLDS, _HOLDOUT_PARTS = 3, 5  # each fold costs a fit; a holdout is one part
+# Each fold costs a fit. A small sample is tested on all four, and a larger one on some of five.
+_FOLDS, _HOLDOUT_PARTS = 4, 5
+_TWO_PARTS_ROWS, _ONE_PART_ROWS = 2_400, 12_000
 _MAX_TEST_ROWS, _MAX_TEST_CELLS = 8_000, 2_000_000  # rows × classes; they bound a search's memory
 # Median and mean absolute deviations times these are near the standard deviation of normal data.
 _MEDIAN_FACTOR, _MEAN_FACTOR = 1.5, 1.25
@@ -47,7 +51,13 @@ class LearningSample(NamedTuple):
     excluded: Exclusion | None  # None where each row excludes only itself
     knots: Knots
     columns: list[ColumnKnots]
+    signs: dict[int, int]  # by term: 1 where predictions may only rise with it, or -1
     segment_size: float = 0.0  # of extreme outcomes that the columns predict, if there are any
+
+    def scored(self, rows: np.ndarray) -> "LearningSample":
+        """Enough of the rows at these positions to work out their losses and gradients."""
+        outcomes, weights = self.outcomes[rows], self.sample_weights[rows]
+        return self._replace(rows=self.rows[rows], outcomes=outcomes, sample_weights=weights)
 
     def as_rates(self) -> "LearningSample":
         """The same amounts, none of them negative, with effects that multiply."""
@@ -66,6 +76,8 @@ def draw_sample(
     Unlike `sample_rows`, it hashes positions among the knots, so that units do not change it.
     `projections` are those of an earlier sample of the same rows, which spares learning them again.
     """
+    monotone = [j for j, name in enumerate(data.table.names) if name in params.monotonic_cst]
+    without = {*without, *product(monotone, CYCLES)}
     blocks = [j for j, field in enumerate(data.table.fields) if field.width]
     if projections is None:
         found = (learn_projection(_merge_copies(data, [j])[0], j, params) for j in blocks)
@@ -79,13 +91,18 @@ def draw_sample(
     hashed = positions[:, ~np.isin(knots.fields, idle)] if idle else positions
     hashes = hash_rows(hashed, weights, seed=params.random_state)
     rows = np.lexsort([data.keys, data.sizes, hashes, data.outcomes])
-    rows = rows[_systematic(len(rows), _MAX_ROWS)]
-
     family = _family_of(data, values, params)
+    if len(rows) > _MAX_ROWS:
+        chances = _chances(values[rows], sample_weights[rows], family)
+        sample_weights = sample_weights.copy()
+        sample_weights[rows] /= chances
+        rows = rows[np.diff(np.rint(chances.cumsum()), prepend=0) > 0]
     positions, values = positions[rows], values[rows]
     sample_weights = in_rows(sample_weights[rows]).astype(np.float32)
     outcomes, centre, unit = _standardised(values, sample_weights, family)
     excluded = data.excluded_from(data).among(rows).take(rows)
+    signs = [params.monotonic_cst.get(data.table.names[field]) for field in knots.fields]
+    toward = 2 * data.response.positive - 1  # log odds are of the second class
     return LearningSample(
         family=family,
         n_classes=len(data.response.classes),
@@ -100,36 +117,42 @@ def draw_sample(
         excluded=None if data.separation == "rows" else excluded,
         knots=knots,
         columns=varying_columns(knots, scores, positions),
+        signs={term: sign * toward for term, sign in enumerate(signs) if sign},
     )
 
 
 def inner_folds(sample: LearningSample, data: Dataset, seed: int) -> list[Fold]:
-    """Three folds of a small sample, or one holdout of a large or time-ordered one. Perhaps none.
+    """Four folds of a small sample, down to one of a large or time-ordered one. Perhaps none.
 
     Independent rows are dealt in the sample's order. That stratifies amounts and is free of units,
     which `folds` is not.
     """
     size = len(sample.rows)
-    is_holdout = size >= _HOLDOUT_ROWS or data.separation == "time"
-    count = _HOLDOUT_PARTS if size >= _HOLDOUT_ROWS else _FOLDS
+    count, used = (_FOLDS, _FOLDS) if size < _TWO_PARTS_ROWS else (_HOLDOUT_PARTS, 2)
+    if size >= _ONE_PART_ROWS or data.separation == "time":
+        used = 1
     if sample.excluded is None:
         dealt = np.arange(size) % count
-        masks = [(dealt != fold, dealt == fold) for fold in reversed(range(count))]
-        masks = masks[count // 2 :] if is_holdout else masks  # the middle one favours neither tail
+        from_middle = sorted(range(count), key=lambda fold: abs(2 * fold + 1 - count))
+        masks = [(dealt != fold, dealt == fold) for fold in from_middle]  # which favours no tail
     else:
         masks = [
             (np.isin(sample.rows, train), np.isin(sample.rows, test))
             for train, test in folds(data, count, seed)
         ]
-    max_test = min(_MAX_TEST_ROWS, _MAX_TEST_CELLS // max(1, sample.n_classes))
     usable = []
     for train, test in masks:
         if sample.excluded is not None and data.separation == "time":
             test = test & sample.excluded.allows_any()
         if train.sum() > 1 and test.any():
-            test = np.flatnonzero(test)
-            usable.append(Fold(np.flatnonzero(train), test[_systematic(len(test), max_test)]))
-    return usable[:1] if is_holdout else usable
+            usable.append(Fold(np.flatnonzero(train), np.flatnonzero(test)))
+    return usable[:used]
+
+
+def searched_rows(sample: LearningSample, fold: Fold) -> np.ndarray:
+    """As many of a fold's test rows as choosing a rule can afford to find neighbours for."""
+    limit = min(_MAX_TEST_ROWS, _MAX_TEST_CELLS // max(1, sample.n_classes))
+    return fold.test[_systematic(len(fold.test), limit)]
 
 
 def _merge_copies(data: Dataset, blocks: list[int]) -> tuple[Dataset, np.ndarray]:
@@ -148,6 +171,23 @@ def _merge_copies(data: Dataset, blocks: list[int]) -> tuple[Dataset, np.ndarray
     if len(first) == len(np.unique(data.keys)):
         data = replace(data, separation="rows")
     return replace(data, weights=weights).take(first), first
+
+
+def _chances(values: np.ndarray, sample_weights: np.ndarray, family: Family) -> np.ndarray:
+    """Each row's chance of being drawn, larger for rare classes and claims, which tell the most.
+
+    Weighting rows by the inverse leaves every total unbiased (Horvitz and Thompson, 1952).
+    """
+    sizes = np.ones(len(values))
+    if family == "classes":
+        labels = values.astype(np.int64)
+        sizes = 1 / np.sqrt(np.bincount(labels)[labels])
+    elif family == "rates":
+        sizes = sample_weights * (values + 2 * np.average(values, weights=sample_weights))
+        sizes += _MIN_SIZE * sizes.mean()
+    for _ in range(_CAPPING_ROUNDS):
+        sizes = np.minimum(sizes * (_MAX_ROWS / sizes.sum()), 1)
+    return sizes
 
 
 def _systematic(size: int, limit: int) -> np.ndarray:

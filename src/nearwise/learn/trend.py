@@ -14,6 +14,7 @@ import numpy as np
 from nearwise.knn.corrections import inlier_weight, softmax
 from nearwise.knn.curves import Curves, interpolate, totals_by_slot
 from nearwise.learn.knots import ColumnKnots
+from nearwise.learn.losses import deviance
 from nearwise.learn.sample import GROSS_ERROR, LearningSample
 
 _SLOPE, _BENDS, _LEVELS = range(3)
@@ -62,6 +63,12 @@ class Trend(NamedTuple):
         """(n, width) the linear predictor."""
         return self.fitted + self.constant
 
+    @property
+    def predictor(self) -> np.ndarray:
+        """(c, n) float32: the same, with two classes as one row of log odds."""
+        linear = self.linear.T
+        return (np.diff(linear, axis=0) if len(linear) == 2 else linear).astype(np.float32)
+
     def expected(self, sample: LearningSample) -> np.ndarray:
         """(n,) amounts or rates, on the scale of the sample's outcomes."""
         return _rates(self.linear[:, 0]) if sample.family == "rates" else self.linear[:, 0]
@@ -72,17 +79,22 @@ def fit_trend(sample: LearningSample, train: np.ndarray) -> Trend:
     if sample.n_classes > MAX_CLASSES:
         heights, constant = np.zeros((len(sample.knots.values), 1)), np.zeros(1)
     else:
-        rows = sample._replace(
-            rows=sample.rows[train],
-            positions=sample.positions[train],
-            outcomes=sample.outcomes[train],
-            sample_weights=sample.sample_weights[train],
-        )
+        rows = sample.scored(train)._replace(positions=sample.positions[train])
         heights, constant = _IRLS(rows).run()
+        for column in sample.columns:
+            if sign := sample.signs.get(column.field):
+                _make_monotone(heights[column.slots][:-1, 0], column.shares[:-1], sign)
     if sample.n_classes == 2:
         heights, constant = heights * [-0.5, 0.5], constant * [-0.5, 0.5]
     curves = Curves(sample.knots, heights)
     return Trend(curves, constant, curves.at(sample.positions))
+
+
+def _make_monotone(heights: np.ndarray, shares: np.ndarray, sign: int) -> None:
+    """Replace a curve by its isotonic regression, which keeps its mean."""
+    from scipy.optimize import isotonic_regression
+
+    heights[:] = isotonic_regression(heights, weights=shares + 1e-9, increasing=sign > 0).x
 
 
 def working_residuals(sample: LearningSample, trend: Trend) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +120,7 @@ class _IRLS:
         self.groups: list[_TermGroup] = []
         self.random_columns = []
         for column in sample.columns:
-            if column.scores is None and np.count_nonzero(column.shares) > _MAX_DENSE_LEVELS:
+            if is_random_effect(column):
                 self.random_columns.append(column)
             else:
                 self.groups += _term_groups(column)
@@ -118,12 +130,10 @@ class _IRLS:
         self.group_of_term = np.repeat(np.arange(len(sizes)), sizes)
         self.design = self._design_matrix()
 
-        self.targets, intercept = sample.outcomes[None], np.zeros(1)
+        self.targets, intercept = targets_of(sample), np.zeros(1)
         if classes := sample.n_classes:
-            self.targets = (self.targets == np.arange(classes)[:, None]).astype(np.float32)
-            intercept = np.log(self.targets @ sample.sample_weights + 0.5)
-            if classes == 2:
-                self.targets, intercept = self.targets[1:], np.diff(intercept)
+            intercept = np.log(np.bincount(sample.outcomes, sample.sample_weights, classes) + 0.5)
+            intercept = np.diff(intercept) if classes == 2 else intercept
         width = len(self.targets)
         self.coefficients = np.zeros((width, self.design.shape[1]))
         self.coefficients[:, -1] = intercept
@@ -234,25 +244,56 @@ class _IRLS:
         return float((totals / (totals + penalty)).sum())
 
 
+def is_random_effect(column: ColumnKnots) -> bool:
+    return bool(column.scores is None and np.count_nonzero(column.shares) > _MAX_DENSE_LEVELS)
+
+
+def targets_of(sample: LearningSample) -> np.ndarray:
+    """(c, n) float32: the outcomes, or an indicator of each class but the first of two."""
+    if not sample.n_classes:
+        return sample.outcomes[None]
+    classes = np.arange(sample.n_classes == 2, sample.n_classes)
+    return (sample.outcomes == classes[:, None]).astype(np.float32)
+
+
+def row_losses(sample: LearningSample, targets: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    """(n,) the negative log likelihood of (c, n) targets under a linear predictor."""
+    if len(linear) > 1:
+        return -np.log((softmax(linear, 0) * targets).sum(axis=0) + 1e-15)
+    if sample.n_classes:
+        return np.logaddexp(0, linear[0] * (1 - 2 * targets[0]))
+    if sample.family == "rates":
+        return deviance(targets[0], _rates(linear[0]), sample.power)
+    errors = np.abs(targets - linear)[0]
+    return np.minimum(errors, GROSS_ERROR) if sample.family == "robust" else errors**2
+
+
 def _gradient_and_weights(
     sample: LearningSample, targets: np.ndarray, linear: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The log likelihood's (width, n) gradient in the linear predictor, and (n,) curvature."""
+    """The gradient, and the (n,) weights of IRLS, which all the classes share."""
+    gradient, curvature = gradient_and_curvature(sample, targets, linear)
+    bound = _MULTINOMIAL_CURVATURE if len(linear) > 1 else 1
+    floor = _MIN_CURVATURE * sample.sample_weights if sample.n_classes else 0
+    return gradient, curvature.max(axis=0) * bound + floor
+
+
+def gradient_and_curvature(
+    sample: LearningSample, targets: np.ndarray, linear: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the log likelihood in the linear predictor. All are (c, n)."""
     if sample.n_classes:
-        multinomial = len(linear) > 1
-        means = softmax(linear, 0) if multinomial else (1 + np.tanh(linear / 2)) / 2
-        bound = _MULTINOMIAL_CURVATURE if multinomial else 1
-        weights = (means * (1 - means)).max(axis=0) * bound + _MIN_CURVATURE
-        gradient = targets - means
+        means = softmax(linear, 0) if len(linear) > 1 else (1 + np.tanh(linear / 2)) / 2
+        gradient, weights = targets - means, means * (1 - means)
     elif sample.family == "rates":
         means = _rates(linear)
         gradient = (targets - means) * means ** (1 - sample.power)
-        weights = means[0] ** (2 - sample.power)
+        weights = means ** (2 - sample.power)
     else:
-        gradient, weights = targets - linear, np.ones_like(sample.sample_weights)
+        gradient, weights = targets - linear, np.ones_like(linear)
     if sample.family == "robust":
         # Huber's weights, made redescending so that gross errors have no influence at all.
-        sizes = np.abs(gradient[0])
+        sizes = np.abs(gradient)
         limit = max(float(np.quantile(sizes, 0.75)), _MIN_HUBER_LIMIT)
         weights = inlier_weight(sizes / GROSS_ERROR) / np.maximum(sizes / limit, 1)
         gradient = gradient * weights

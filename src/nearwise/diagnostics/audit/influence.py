@@ -58,7 +58,7 @@ class TotalInfluence:
             )
         units = np.ones(len(batch.queries))
         if isinstance(correction := model.learned.correction, Ratio):
-            units = correction.unbounded(units, correction.trend(batch.values))
+            units = correction.unbounded(units, batch.trend)
         bounds = np.tile([-np.inf, np.inf], (len(units), 1))
         if self.rules[0].summary in ROBUST:
             bounds = _central_range(voters, weightings[0])

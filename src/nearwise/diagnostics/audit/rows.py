@@ -63,6 +63,11 @@ class RowFindings(NamedTuple):
         return self.checks.flags | self.isolation.flags
 
 
+def model_to_audit(fit: Fit) -> KNN:
+    """A classifier's trees move each row toward its own label, which would hide a wrong one."""
+    return fit.knn.additive if fit.data.response.classes else fit.knn
+
+
 def row_findings(overall: Fit, *, fits: FitSet) -> RowFindings:
     """Score each row by the fit that would predict the response of `overall`."""
     count = len(fits.table)
@@ -71,9 +76,10 @@ def row_findings(overall: Fit, *, fits: FitSet) -> RowFindings:
     checks = OutcomeChecks.blank(count)
     for fit, rows in fits.route(overall.data.response, fits.training_queries()):
         if len(rows := rows[~np.isnan(outcomes[rows])]):
-            influence = TotalInfluence(fit.knn)
+            model = model_to_audit(fit)
+            influence = TotalInfluence(model)
             data = fit.data.take(np.searchsorted(fit.data.rows, rows))
-            found = OutcomeChecker(fit.knn).check(data, influence)
+            found = OutcomeChecker(model).check(data, influence)
             for column, part in zip(checks, found, strict=True):
                 column[rows] = part
             influences[fit.knn.data.rows] += influence.by_row()

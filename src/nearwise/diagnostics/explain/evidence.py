@@ -77,8 +77,8 @@ class Evidence:
         with np.errstate(divide="ignore", invalid="ignore"):  # no row may be used
             # Neighbours without a claim agree exactly, and yet their rate is not certain.
             errors = np.where((means != 0) & several, errors, np.sqrt(self._variance / support))
-            counted = summaries.support(detrended_batch(self._fit, batch).voters, vote.weighting)
-            credibility = np.nan_to_num(credibility_of(counted, self._fit.learned.rule))
+        voters = detrended_batch(self._fit, batch).voters
+        credibility = credibility_of(self._fit.learned.rule, voters, vote.weighting) * (support > 0)
         return results | {
             "claims": means * exposures,
             "exposure": exposures,

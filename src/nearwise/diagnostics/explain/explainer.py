@@ -9,7 +9,7 @@ import numpy as np
 from nearwise.data.dataset import Response
 from nearwise.data.sampling import sample_rows
 from nearwise.data.schema import Queries
-from nearwise.diagnostics.audit.rows import OutcomeChecker
+from nearwise.diagnostics.audit.rows import OutcomeChecker, model_to_audit
 from nearwise.diagnostics.explain.evidence import Evidence, Suspects
 from nearwise.diagnostics.explain.far import FarCheck
 from nearwise.diagnostics.explain.influence import FAR_MOVE, Influence
@@ -111,7 +111,7 @@ class Explainer:
 
     @cached_property
     def _checker(self) -> OutcomeChecker:
-        return OutcomeChecker(self.fit.knn)
+        return OutcomeChecker(model_to_audit(self.fit))
 
     @cached_property
     def _all_suspects(self) -> Suspects:

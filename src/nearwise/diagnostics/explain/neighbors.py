@@ -201,7 +201,7 @@ def _list_batch(explainer: Explainer, batch: QueryBatch, limit: int) -> Columns:
         "parts": parts,
     }
     if (correction := trend_correction(fit)) is not None:
-        trends = correction.trend(batch.values)[vote.queries[members]]
+        trends = batch.trend[vote.queries[members]]
         adjusted = correction.unbounded(detrended(fit, places, values, weights)[0], trends)
         columns["adjusted"] = np.append(adjusted, np.full(len(rest.counts), np.nan))
     return columns

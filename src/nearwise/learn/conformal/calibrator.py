@@ -5,8 +5,8 @@ converted to the final model's by comparing the two models on one reference samp
 outcomes play no part in the comparison.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -166,17 +166,25 @@ class Calibrator:
         calibration = self._learn(rows, usual_distance)
         if isinstance(calibration, ClassCalibration) or not fit.params.automatic:
             return calibration
-        return amounts.widened(calibration, rows, self._optimism)
+        return amounts.widened(calibration, rows, self._optimism(fit.learned.has_trees))
 
     @cached_property
-    def _optimism(self) -> float:
-        calibration = self.calibration(self._fit)
+    def _optimism(self) -> Callable[[bool], float]:
+        """How much error trying the model on its own rows hides, with its trees or without."""
+        calibration, knn = self.calibration(self._fit), self._fit.knn
         assert isinstance(calibration, AmountCalibration)
-        return amounts.optimism(calibration, self._probed(Pattern())[0])
 
-    def _probed(self, pattern: Pattern) -> tuple[CalibrationRows, float]:
+        def measure(has_trees: bool) -> float:
+            rows = self._probed(Pattern(), knn if has_trees else knn.additive)[0]
+            return amounts.optimism(calibration, rows)
+
+        return cache(measure)
+
+    def _probed(self, pattern: Pattern, model: KNN | None = None) -> tuple[CalibrationRows, float]:
         """Training rows with these gaps, each left out of its search; and their usual distance."""
-        data, model = self._fit.gaps.probe_with(pattern), self._fit.gaps.model(pattern)
+        data, model = self._fit.gaps.probe_with(pattern), model or self._fit.gaps.model(pattern)
+        if data.response.classes:  # whose scores cannot be widened afterwards
+            model = model.additive
         found = _search(model, model, data)
         return _calibration_rows(data, found, self._scaled(found, found)), found.usual_distance
 

@@ -1,0 +1,256 @@
+"""Interactions in the trend: gradient boosting (Friedman, 2001), started from the additive trend.
+
+1. Each inner fold grows trees, until the loss on the folds' test rows stops falling.
+2. The same rows decide how to blend the boosted trend with the additive one, and to shrink both.
+3. Several runs on all the rows are averaged, which cancels much of what each owes to chance.
+
+Trees start shallow and their steps short, and both grow. So a faint signal is fitted gently, and a
+strong one quickly, with no search for settings.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from nearwise.knn.curves import Curves
+from nearwise.knn.forest import MAX_DEPTH, Forest
+from nearwise.learn.averaging import plausibility
+from nearwise.learn.cross_validation import Fold
+from nearwise.learn.sample import LearningSample
+from nearwise.learn.tree_inputs import InputMaker
+from nearwise.learn.trees import Binned, choose_splits, sample_gradients, step_leaves
+from nearwise.learn.trend import (
+    Trend,
+    gradient_and_curvature,
+    is_random_effect,
+    row_losses,
+    targets_of,
+)
+from nearwise.threads import map_in_threads, stop_if_abandoned
+
+_START_SHARE = 0.4  # of the additive trend. From all of it, trees cannot undo what it got wrong.
+_RATE, _MAX_RATE, _RATE_TREES = 0.06, 0.25, 50  # the rate rises by its first value over so many
+_DEPTH, _DEPTH_TREES = 5, 25  # and the depth by one
+_DEPTH_ROWS = (0, 4_000, 12_000)  # each that the rows pass allows one more level
+_MAX_LEAF_VALUES = 2_048  # of a tree, over all the classes
+_BINS, _BIN_ROWS = 64, 4_000  # each run draws its own edges, so together they are finer
+_INPUT_SHARE, _INPUT_ROOTS = 0.4, (1, 4)  # tried at each level, within multiples of their root
+_SPLIT_PENALTY, _LEAF_PENALTY = 3.0, 1.5  # in rows of amounts
+_CLASS_CURVATURE = 1 / 3  # of such a row, for a row of classes
+
+_ROUND, _MAX_TREES = 10, 400  # between looks at the loss, and in a run
+_LONGER = 1.5  # than the folds' best, since an average of runs on all rows overfits later
+_RUNS, _TREE_BUDGET = (2, 8), 900  # as many runs as the budget allows
+
+_MIXES = np.array([0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.2])  # past 1, so that 1 is not an edge
+_SCALES = np.array([0.0, 0.3, 0.6, 0.8, 1.0, 1.2, 1.4])
+_MIN_MIX = 0.2  # trees that would get less are not worth their time
+_MAX_MIX, _MIN_SCALE = 0.99, 0.01  # so that the additive trend can be recovered
+_MAX_BLEND_CELLS = 60_000  # test rows × classes
+
+
+class Blend(NamedTuple):
+    """The trend is scale × (mix × the boosted one + (1 - mix) × the additive one)."""
+
+    mix: float
+    scale: float
+
+
+class Boosting:
+    """Trees for one sample. Terms that are `kept_whole` stay additive."""
+
+    def __init__(
+        self,
+        sample: LearningSample,
+        overall: Trend,
+        kept_whole: Sequence[int],
+        seed: int,
+    ) -> None:
+        self.sample, self.overall, self.seed = sample, overall, seed
+        self.kept_whole, self.targets = list(kept_whole), targets_of(sample)
+        self.maker = InputMaker(sample, overall, kept_whole)
+        self.signs = np.array(
+            [sample.signs.get(term, 0) for term in self.maker.terms[:, 0].tolist()]
+        )
+        self.start_shares = np.full(len(sample.knots.floors), _START_SHARE)
+        # A random effect has seen its rows' outcomes, so the trees read its ordered statistics.
+        self.start_shares[[c.field for c in sample.columns if is_random_effect(c)]] = 0.0
+        self.start_shares[self.kept_whole] = 1.0
+        gradient, curvature = gradient_and_curvature(sample, self.targets, overall.predictor)
+        # Noisy rates, such as claims, need many rows to say as much as one amount.
+        noise = float(np.square(gradient, dtype=np.float64).sum() / curvature.sum())
+        self.row_curvature = _CLASS_CURVATURE if sample.n_classes else max(1.0, noise)
+        rows = len(sample.rows) / max(1.0, self.row_curvature)
+        deepest = _DEPTH + int(np.searchsorted(_DEPTH_ROWS, rows))
+        self.depth = min(deepest, MAX_DEPTH, int(np.log2(_MAX_LEAF_VALUES / len(self.targets))))
+        self.trees, self.blend = 0, Blend(0.0, 1.0)
+
+    def validate(self, folds: Sequence[Fold], trends: Sequence[Trend], n_jobs: int) -> list[Trend]:
+        """Choose the number of trees and the blend, and return the folds' blended trends."""
+        if not (folds and len(self.signs)):
+            return list(trends)
+        runs = [_Run(self, *pair, n) for n, pair in enumerate(zip(folds, trends, strict=True))]
+        losses = [np.inf]
+        while (grown := len(runs[0].splits)) < min(_MAX_TREES, self.trees + 2 * _ROUND):
+            losses.append(sum(map_in_threads(lambda run: run.grow(_ROUND), runs, n_jobs)))
+            self.trees = round(_LONGER * _ROUND * int(np.argmin(losses)))
+        self.trees = min(self.trees, grown)
+        # A fold's single run would overfit at the length that suits an average.
+        best = _ROUND * int(np.argmin(losses))
+        forests = [self._forest([run], best) for run in runs]
+        self.blend = self._best_blend(folds, trends, forests)
+        return [self._blended(*pair) for pair in zip(trends, forests, strict=True)]
+
+    def final(self, n_jobs: int | None) -> Trend:
+        """The blended trend of all the rows."""
+        if not self.blend.mix:
+            return self._blended(self.overall, None)
+        every_row = Fold(np.arange(len(self.sample.rows)), np.empty(0, np.int64))
+
+        def grow(number: int) -> "_Run":
+            run = _Run(self, every_row, self.overall, -1 - number)
+            run.grow(self.trees)
+            del run.binned
+            return run
+
+        count = int(np.clip(_TREE_BUDGET // self.trees // 2 * 2, *_RUNS))
+        runs = map_in_threads(grow, range(count), n_jobs)
+        return self._blended(self.overall, self._forest(runs, self.trees))
+
+    def start(self, trend: Trend, rows: np.ndarray) -> Trend:
+        """What boosting starts from, at the rows at these positions."""
+        curves = trend.curves.scaled(self.start_shares)
+        return Trend(curves, trend.constant, curves.at(self.sample.positions[rows]))
+
+    def _forest(self, runs: Sequence["_Run"], trees: int) -> Forest:
+        splits, thresholds, leaves = (
+            np.array([each for run in runs for each in getattr(run, name)[:trees]])
+            for name in ("splits", "thresholds", "leaves")
+        )
+        depth = int((splits >= 0).sum(axis=1).max())
+        arrays = (
+            splits[:, :depth].copy(),
+            thresholds[:, :depth].copy(),
+            leaves[..., : 2**depth].copy(),
+        )
+        outputs = (
+            np.array([[-0.5, 0.5]]) if self.sample.n_classes == 2 else np.eye(len(self.targets))
+        )
+        inputs = self.maker.fitted(runs[0].train)
+        return Forest(inputs, *arrays, outputs / len(runs), self.start_shares)
+
+    def _best_blend(
+        self, folds: Sequence[Fold], trends: Sequence[Trend], forests: Sequence[Forest]
+    ) -> Blend:
+        """The mean of a grid, weighted by how plausible each blend is as the best."""
+        sample, parts, tests = self.sample, [], []
+        step = 1 + sum(len(fold.test) for fold in folds) * len(self.targets) // _MAX_BLEND_CELLS
+        is_whole = np.isin(np.arange(len(self.start_shares)), self.kept_whole)
+        for fold, trend, forest in zip(folds, trends, forests, strict=True):
+            tests.append(test := fold.test[::step])
+            whole = trend.curves.scaled(is_whole).at(sample.positions[test])
+            boosted = self.start(trend, test).fitted + forest.at(sample.positions[test])
+            parts.append([whole + trend.constant, trend.fitted[test] - whole, boosted - whole])
+        base, additive, boosted = (
+            Trend(self.overall.curves, np.zeros(1), np.vstack(each)).predictor
+            for each in zip(*parts, strict=True)
+        )
+        test = np.concatenate(tests)
+        targets, weights = self.targets[:, test], sample.sample_weights[test]
+        grid = np.array(list(product(_MIXES, _SCALES)), np.float32)
+        losses = [
+            row_losses(sample, targets, base + scale * (additive + mix * (boosted - additive)))
+            for mix, scale in grid
+        ]
+        mix, scale = plausibility(np.array(losses), weights) @ grid
+        scale = 1.0 if sample.n_classes else np.clip(scale, _MIN_SCALE, 1)  # pooling scales classes
+        return Blend(min(float(mix), _MAX_MIX) if mix >= _MIN_MIX else 0.0, float(scale))
+
+    def _blended(self, trend: Trend, forest: Forest | None) -> Trend:
+        mix, scale = self.blend
+        shares = scale * (1 - mix + mix * self.start_shares)
+        shares[self.kept_whole] = 1.0
+        curves = trend.curves.scaled(shares)
+        if forest is not None and mix:
+            forest = forest.times(mix * scale * np.eye(forest.outputs.shape[1]))
+            curves = Curves(curves.knots, curves.heights, replace(forest, curve_shares=shares))
+        return Trend(curves, trend.constant, curves.at(self.sample.positions))
+
+
+class _Run:
+    """One sequence of trees, on a fold's training rows. Its test rows are only predicted."""
+
+    def __init__(self, boosting: Boosting, fold: Fold, trend: Trend, number: int) -> None:
+        self._boosting, self.train = boosting, fold.train
+        self._random = np.random.default_rng([boosting.seed, abs(number), number < 0])
+        inputs = boosting.maker.for_training(*fold, self._random)
+        self._edges = [_edges(each[: len(fold.train)], self._random) for each in inputs]
+        bins = np.empty(inputs.shape, np.uint8)
+        for own, values, edges in zip(bins, inputs, self._edges, strict=True):
+            own[:] = edges[:-1].searchsorted(values)
+        self.binned = Binned(bins, np.array([len(each) for each in self._edges]), boosting.signs)
+        self._linear = np.ascontiguousarray(boosting.start(trend, np.concatenate(fold)).predictor)
+        self._train, self._test = (boosting.sample.scored(rows) for rows in fold)
+        self._targets = [np.ascontiguousarray(boosting.targets[:, rows]) for rows in fold]
+        self.splits: list[np.ndarray] = []
+        self.thresholds: list[np.ndarray] = []
+        self.leaves: list[np.ndarray] = []
+
+    def grow(self, trees: int) -> float:
+        """Add trees, and return the test rows' loss."""
+        for _ in range(trees):
+            stop_if_abandoned()
+            self._add_tree()
+        linear = self._linear[:, len(self.train) :]
+        return float(row_losses(self._test, self._targets[1], linear) @ self._test.sample_weights)
+
+    def _add_tree(self) -> None:
+        boosting, random, number = self._boosting, self._random, len(self.splits)
+        gradient, curvature = gradient_and_curvature(
+            self._train, self._targets[0], self._linear[:, : len(self.train)]
+        )
+        output = 0
+        if len(gradient) > 1:  # one class chooses the splits, the more often the more it errs
+            errors = np.einsum("ij,ij->i", gradient, gradient).cumsum()
+            output = int(errors[:-1].searchsorted(random.random() * errors[-1]))
+        rows, packed, per_curvature, null_gain = sample_gradients(
+            gradient[output], curvature[output], random.integers(2**63, dtype=np.uint64)
+        )
+        depth, inputs = min(boosting.depth, _DEPTH + number // _DEPTH_TREES), len(self._edges)
+        fewest, most = (roots * inputs**0.5 for roots in _INPUT_ROOTS)
+        tried = min(round(min(max(_INPUT_SHARE * inputs, fewest, 2), most)), inputs)
+        draws = random.random((2, depth, inputs))
+        candidates = draws[0].argpartition(tried - 1)[:, :tried].copy()
+        splits, cuts = np.full(boosting.depth, -1), np.zeros(depth, np.int64)
+        penalty = _SPLIT_PENALTY * boosting.row_curvature * per_curvature
+        leaves = choose_splits(
+            self.binned, rows, packed, candidates, draws[1], penalty, null_gain, splits, cuts
+        )
+        values = np.zeros((len(gradient), 2**boosting.depth), np.float32)
+        rate = min(_RATE * (1 + number / _RATE_TREES), _MAX_RATE)
+        signs, penalty = boosting.signs[splits[:depth]], _LEAF_PENALTY * boosting.row_curvature
+        step_leaves(leaves, gradient, curvature, signs, penalty, rate, values, self._linear)
+        thresholds = np.zeros(boosting.depth, np.float32)
+        thresholds[:depth] = [self._edges[s][cut] for s, cut in zip(splits, cuts, strict=False)]
+        self.splits.append(splits)
+        self.thresholds.append(thresholds)
+        self.leaves.append(values)
+
+
+def _edges(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The upper edges of bins: half at quantiles and half evenly spaced, so that tails have some.
+
+    Each lies midway between two values, and the last above them all.
+    """
+    ordered = np.sort(random.choice(values, _BIN_ROWS) if len(values) > _BIN_ROWS else values)
+    distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
+    above = np.arange(1, len(distinct))
+    if len(distinct) > _BINS:
+        shares = (np.arange(_BINS // 2) + random.random()) / (_BINS // 2)
+        quantiles = ordered[(shares * len(ordered)).astype(np.int64)]
+        wanted = np.append(quantiles, distinct[0] + shares * np.ptp(distinct))
+        above = np.intersect1d(above, distinct.searchsorted(wanted, "right"))
+    return np.append((distinct[above - 1] + distinct[above]) / 2, np.finfo(np.float32).max)
