@@ -4,8 +4,9 @@
 2. The same rows decide how to blend the boosted trend with the additive one, and to shrink both.
 3. Several runs on all the rows are averaged, which cancels much of what each owes to chance.
 
-Trees start shallow and their steps short, and both grow. So a faint signal is fitted gently, and a
-strong one quickly, with no search for settings.
+Trees start shallow and their steps short. Both grow after a round that clearly lowers the test
+loss, and shrink after one that raises it. So a faint signal is fitted gently, and a strong one
+quickly, with no search for settings.
 """
 
 from collections.abc import Sequence
@@ -29,19 +30,33 @@ from nearwise.learn.trend import (
     row_losses,
     targets_of,
 )
+from nearwise.stats import mean_and_error
 from nearwise.threads import map_in_threads, stop_if_abandoned
 
 _START_SHARE = 0.4  # of the additive trend. From all of it, trees cannot undo what it got wrong.
-_RATE, _MAX_RATE, _RATE_TREES = 0.06, 0.25, 50  # the rate rises by its first value over so many
-_DEPTH, _DEPTH_TREES = 5, 25  # and the depth by one
-_DEPTH_ROWS = (0, 4_000, 12_000)  # each that the rows pass allows one more level
+# By pace: the learning rate and the depth of a round's trees.
+_PACES = (
+    (0.06, 4),
+    (0.07, 5),
+    (0.085, 5),
+    (0.1, 6),
+    (0.12, 6),
+    (0.14, 7),
+    (0.17, 7),
+    (0.2, 8),
+    (0.25, 8),
+)
+_FIRST_PACE, _CLEAR_GAIN = 1, 1.5  # in standard errors
+_DEPTH, _DEPTH_ROWS = 6, (4_000, 12_000)  # each that the rows pass allows one more level
 _MAX_LEAF_VALUES = 2_048  # of a tree, over all the classes
-_BINS, _BIN_ROWS = 64, 4_000  # each run draws its own edges, so together they are finer
+_BINS, _ROWS_PER_BIN = (64, 254), 200  # each run draws its own edges, so together they are finer
+_SORTED_PER_BIN = 64
 _INPUT_SHARE, _INPUT_ROOTS = 0.4, (1, 4)  # tried at each level, within multiples of their root
 _SPLIT_PENALTY, _LEAF_PENALTY = 3.0, 1.5  # in rows of amounts
 _CLASS_CURVATURE = 1 / 3  # of such a row, for a row of classes
 
-_ROUND, _MAX_TREES = 10, 400  # between looks at the loss, and in a run
+_ROUND_TREES, _MAX_ROUNDS = 10, 40
+_PATIENCE = 2  # rounds, beyond those that the final runs need
 _LONGER = 1.5  # than the folds' best, since an average of runs on all rows overfits later
 _RUNS, _TREE_BUDGET = (2, 8), 900  # as many runs as the budget allows
 
@@ -86,21 +101,28 @@ class Boosting:
         rows = len(sample.rows) / max(1.0, self.row_curvature)
         deepest = _DEPTH + int(np.searchsorted(_DEPTH_ROWS, rows))
         self.depth = min(deepest, MAX_DEPTH, int(np.log2(_MAX_LEAF_VALUES / len(self.targets))))
-        self.trees, self.blend = 0, Blend(0.0, 1.0)
+        self.paces: list[int] = []  # of the final runs' rounds
+        self.blend = Blend(0.0, 1.0)
 
     def validate(self, folds: Sequence[Fold], trends: Sequence[Trend], n_jobs: int) -> list[Trend]:
         """Choose the number of trees and the blend, and return the folds' blended trends."""
         if not (folds and len(self.signs)):
             return list(trends)
         runs = [_Run(self, *pair, n) for n, pair in enumerate(zip(folds, trends, strict=True))]
-        losses = [np.inf]
-        while (grown := len(runs[0].splits)) < min(_MAX_TREES, self.trees + 2 * _ROUND):
-            losses.append(sum(map_in_threads(lambda run: run.grow(_ROUND), runs, n_jobs)))
-            self.trees = round(_LONGER * _ROUND * int(np.argmin(losses)))
-        self.trees = min(self.trees, grown)
+        weights = np.concatenate([self.sample.sample_weights[fold.test] for fold in folds])
+        losses = [np.concatenate([run.test_losses() for run in runs])]
+        paces, best = [_FIRST_PACE], 0
+        while len(paces) <= min(_MAX_ROUNDS, _LONGER * best + _PATIENCE):
+            map_in_threads(lambda run: run.grow(paces[-1]), runs, n_jobs)
+            losses.append(np.concatenate([run.test_losses() for run in runs]))
+            gain, error = mean_and_error(losses[-2] - losses[-1], weights)
+            change = int(gain > _CLEAR_GAIN * error) - int(gain < 0)
+            paces.append(min(max(paces[-1] + change, 0), len(_PACES) - 1))
+            best = int(np.argmin([each @ weights for each in losses]))
+        rounds = max(1.0, plausibility(np.array(losses), weights) @ np.arange(len(losses)))
+        self.paces = paces[: min(round(_LONGER * rounds), _MAX_ROUNDS)]
         # A fold's single run would overfit at the length that suits an average.
-        best = _ROUND * int(np.argmin(losses))
-        forests = [self._forest([run], best) for run in runs]
+        forests = [self._forest([run], round(_ROUND_TREES * rounds)) for run in runs]
         self.blend = self._best_blend(folds, trends, forests)
         return [self._blended(*pair) for pair in zip(trends, forests, strict=True)]
 
@@ -112,13 +134,15 @@ class Boosting:
 
         def grow(number: int) -> "_Run":
             run = _Run(self, every_row, self.overall, -1 - number)
-            run.grow(self.trees)
+            for pace in self.paces:
+                run.grow(pace)
             del run.binned
             return run
 
-        count = int(np.clip(_TREE_BUDGET // self.trees // 2 * 2, *_RUNS))
+        trees = _ROUND_TREES * len(self.paces)
+        count = int(np.clip(_TREE_BUDGET // trees // 2 * 2, *_RUNS))
         runs = map_in_threads(grow, range(count), n_jobs)
-        return self._blended(self.overall, self._forest(runs, self.trees))
+        return self._blended(self.overall, self._forest(runs, trees))
 
     def start(self, trend: Trend, rows: np.ndarray) -> Trend:
         """What boosting starts from, at the rows at these positions."""
@@ -199,16 +223,18 @@ class _Run:
         self.thresholds: list[np.ndarray] = []
         self.leaves: list[np.ndarray] = []
 
-    def grow(self, trees: int) -> float:
-        """Add trees, and return the test rows' loss."""
-        for _ in range(trees):
-            stop_if_abandoned()
-            self._add_tree()
-        linear = self._linear[:, len(self.train) :]
-        return float(row_losses(self._test, self._targets[1], linear) @ self._test.sample_weights)
+    def grow(self, pace: int) -> None:
+        """Add a round of trees."""
+        stop_if_abandoned()
+        rate, depth = _PACES[pace]
+        for _ in range(_ROUND_TREES):
+            self._add_tree(rate, min(depth, self._boosting.depth))
 
-    def _add_tree(self) -> None:
-        boosting, random, number = self._boosting, self._random, len(self.splits)
+    def test_losses(self) -> np.ndarray:
+        return row_losses(self._test, self._targets[1], self._linear[:, len(self.train) :])
+
+    def _add_tree(self, rate: float, depth: int) -> None:
+        boosting, random, inputs = self._boosting, self._random, len(self._edges)
         gradient, curvature = gradient_and_curvature(
             self._train, self._targets[0], self._linear[:, : len(self.train)]
         )
@@ -219,7 +245,6 @@ class _Run:
         rows, packed, per_curvature, null_gain = sample_gradients(
             gradient[output], curvature[output], random.integers(2**63, dtype=np.uint64)
         )
-        depth, inputs = min(boosting.depth, _DEPTH + number // _DEPTH_TREES), len(self._edges)
         fewest, most = (roots * inputs**0.5 for roots in _INPUT_ROOTS)
         tried = min(round(min(max(_INPUT_SHARE * inputs, fewest, 2), most)), inputs)
         draws = random.random((2, depth, inputs))
@@ -230,7 +255,6 @@ class _Run:
             self.binned, rows, packed, candidates, draws[1], penalty, null_gain, splits, cuts
         )
         values = np.zeros((len(gradient), 2**boosting.depth), np.float32)
-        rate = min(_RATE * (1 + number / _RATE_TREES), _MAX_RATE)
         signs, penalty = boosting.signs[splits[:depth]], _LEAF_PENALTY * boosting.row_curvature
         step_leaves(leaves, gradient, curvature, signs, penalty, rate, values, self._linear)
         thresholds = np.zeros(boosting.depth, np.float32)
@@ -245,11 +269,13 @@ def _edges(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
     Each lies midway between two values, and the last above them all.
     """
-    ordered = np.sort(random.choice(values, _BIN_ROWS) if len(values) > _BIN_ROWS else values)
+    bins = min(max(len(values) // _ROWS_PER_BIN, _BINS[0]), _BINS[1])
+    enough = bins * _SORTED_PER_BIN
+    ordered = np.sort(random.choice(values, enough) if len(values) > enough else values)
     distinct = ordered[np.append(True, ordered[1:] > ordered[:-1])]
     above = np.arange(1, len(distinct))
-    if len(distinct) > _BINS:
-        shares = (np.arange(_BINS // 2) + random.random()) / (_BINS // 2)
+    if len(distinct) > bins:
+        shares = (np.arange(bins // 2) + random.random()) / (bins // 2)
         quantiles = ordered[(shares * len(ordered)).astype(np.int64)]
         wanted = np.append(quantiles, distinct[0] + shares * np.ptp(distinct))
         above = np.intersect1d(above, distinct.searchsorted(wanted, "right"))

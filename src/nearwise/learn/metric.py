@@ -100,14 +100,17 @@ def learn_metric(
     """The (slots, width) heights of each fold's encoder, and those of the final one.
 
     The final metric is the folds' average, which cancels much of the noise that each has fitted.
-    With too few rows for a fold, it is the initial metric.
+    With too few rows for a fold, it is the initial metric. So it is for sparse rates: a batch has
+    too few claims to learn from, and its noise would move every quote with the seed.
     """
-    axes = FeatureAxes(sample, params.random_state)
+    axes = FeatureAxes(sample)
     positions, adjusts = axes.positions(), params.summary == "auto"
     projection = axes.initial_projection(positions, overall_trend)
 
     def learn_fold(index: int) -> LearnedMetric:
         learner = MetricLearner(axes, positions, projection, trends[index], adjusts)
+        if sample.is_sparse:
+            return learner.initial_metric()
         return learner.fit(folds[index].train, np.random.default_rng([params.random_state, index]))
 
     metrics = map_in_threads(learn_fold, range(len(folds)), params.n_jobs)
@@ -143,8 +146,8 @@ class FeatureAxis(NamedTuple):
 class FeatureAxes:
     """The d axes of all the columns, as (d, nodes) arrays padded with zeros."""
 
-    def __init__(self, sample: LearningSample, seed: int) -> None:
-        random, rows = np.random.default_rng(seed), len(sample.rows)
+    def __init__(self, sample: LearningSample) -> None:
+        random, rows = np.random.default_rng(0), len(sample.rows)
         max_levels = int(np.clip(_LEVEL_BUDGET // len(sample.columns), *_LEVELS_PER_COLUMN))
         self.sample = sample
         self.axes: list[FeatureAxis] = []

@@ -51,7 +51,6 @@ _KRIGING_K = 32
 _LENGTHS, _NUGGETS = (0.5, 1.0, 2.0, 4.0, 8.0, 16.0), (0.004, 0.016, 0.06, 0.25, 1.0, 4.0)
 _KRIGING_CREDIBILITIES = (0.01, 0.1, 0.25, 0.5, 1.0, 2.0, 5.0)
 _INITIAL_KRIGING = {"bandwidth": 4.0, "nugget": 0.25, "credibility": 0.25}
-_MIN_NONZERO_SHARE = 0.5  # claims that are mostly zero need hundreds of neighbours
 
 # Changing k.
 _NEGLIGIBLE_LOSS = 1e-3  # the share of the loss that is worth giving up for fewer neighbours
@@ -120,12 +119,10 @@ class RuleSearch:
         self.summaries = ["median", "huber"] if family == "robust" else ["mean"]
         if not automatic_summary:
             self.summaries = [params.summary]
-        dense_rates = family == "rates" and np.mean(sample.values > 0) > _MIN_NONZERO_SHARE
         adjusts = automatic_summary and family != "classes"
         is_free = params.weights == params.credibility == "auto" and adjusts
-        self.kriges = (
-            is_free and (family == "amounts" or dense_rates) and self.ks[0] <= MAX_NEIGHBORS
-        )
+        is_dense = family != "robust" and not sample.is_sparse  # claims need hundreds of neighbours
+        self.kriges = is_free and is_dense and self.ks[0] <= MAX_NEIGHBORS
         self.strengths: Sequence[float] = _STRENGTHS if adjusts else (0.0,)
         if adjusts and sample.signs:  # neighbours are not alike in a monotone column
             self.strengths = (1.0,)

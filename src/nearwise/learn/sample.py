@@ -54,6 +54,11 @@ class LearningSample(NamedTuple):
     signs: dict[int, int]  # by term: 1 where predictions may only rise with it, or -1
     segment_size: float = 0.0  # of extreme outcomes that the columns predict, if there are any
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the outcomes are rates that are mostly zero, as claims are."""
+        return self.family == "rates" and np.mean(self.values > 0) <= 0.5
+
     def scored(self, rows: np.ndarray) -> "LearningSample":
         """Enough of the rows at these positions to work out their losses and gradients."""
         outcomes, weights = self.outcomes[rows], self.sample_weights[rows]
@@ -128,8 +133,9 @@ def inner_folds(sample: LearningSample, data: Dataset, seed: int) -> list[Fold]:
     which `folds` is not.
     """
     size = len(sample.rows)
-    count, used = (_FOLDS, _FOLDS) if size < _TWO_PARTS_ROWS else (_HOLDOUT_PARTS, 2)
-    if size >= _ONE_PART_ROWS or data.separation == "time":
+    telling = np.count_nonzero(sample.values) // 2 if sample.is_sparse else size
+    count, used = (_FOLDS, _FOLDS) if telling < _TWO_PARTS_ROWS else (_HOLDOUT_PARTS, 2)
+    if telling >= _ONE_PART_ROWS or data.separation == "time":
         used = 1
     if sample.excluded is None:
         dealt = np.arange(size) % count

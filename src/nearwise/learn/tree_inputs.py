@@ -62,13 +62,10 @@ class InputMaker:
         keys, statistics = [self._plain.keys], [self._plain.statistics]
         for number, (terms, amounts) in enumerate(self._looked_up, len(self._plain.terms)):
             firsts, cells = self._cells[terms]
-            sizes = np.bincount(cells[train], self.sample.sample_weights[train])
             seen = np.unique(cells[train])
-            if amounts is not None:
-                sizes = np.bincount(cells[train], amounts[train]) / (sizes + _PRIOR_ROWS)
             levels = self.sample.positions[np.ix_(firsts[seen], terms)]
             keys.append(level_keys(levels, np.array([[0, 1]]), number)[0])
-            statistics.append(sizes[seen].astype(np.float32))
+            statistics.append(self._by_cell(terms, amounts, train)[seen].astype(np.float32))
         return replace(
             self._plain,
             terms=self.terms,
@@ -87,19 +84,29 @@ class InputMaker:
         for own, (terms, amounts) in zip(
             inputs[len(self._plain.terms) :], self._looked_up, strict=True
         ):
-            firsts, cells = self._cells[terms]
-            sizes = np.bincount(cells[train], weights[train], len(firsts))
+            cells = self._cells[terms][1]
+            own[:] = self._by_cell(terms, amounts, train)[cells[rows]]
             if amounts is None:
-                own[:] = sizes[cells[rows]]
-                own[: len(train)] -= weights[train]
+                own[: len(train)] -= 1
                 continue
-            means = np.bincount(cells[train], amounts[train], len(firsts)) / (sizes + _PRIOR_ROWS)
-            own[len(train) :] = means[cells[test]]
             order = shuffled[np.argsort(cells[train[shuffled]], kind="stable")]
             ordered = train[order]
             total, size = (_before(each[ordered], cells[ordered]) for each in (amounts, weights))
             own[order] = total / (size + _PRIOR_ROWS)
         return inputs
+
+    def _by_cell(
+        self, terms: tuple[int, int], amounts: np.ndarray | None, train: np.ndarray
+    ) -> np.ndarray:
+        """Shrunken means, or counts. Those ignore weights, which may depend on the outcome."""
+        firsts, cells = self._cells[terms]
+        if amounts is None:
+            return np.bincount(cells[train], minlength=len(firsts))
+        total, size = (
+            np.bincount(cells[train], each[train], len(firsts))
+            for each in (amounts, self.sample.sample_weights)
+        )
+        return total / (size + _PRIOR_ROWS)
 
 
 def _levels(column: ColumnKnots) -> int:
