@@ -455,7 +455,7 @@ def rule_in_words(fit: Fit) -> str:
     if isinstance(fit.learned.encoder, LearnedEncoder):
         words += ", under a learned distance"
     if (correction := fit.learned.correction) is not None and correction.strength:
-        words += ", corrected by a smooth trend"
+        words += ", corrected by a trend"
     return words + ", shrunk toward the overall figure" if rule.credibility else words
 
 

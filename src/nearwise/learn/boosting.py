@@ -35,24 +35,15 @@ from nearwise.threads import map_in_threads, stop_if_abandoned
 
 _START_SHARE = 0.4  # of the additive trend. From all of it, trees cannot undo what it got wrong.
 # By pace: the learning rate and the depth of a round's trees.
-_PACES = (
-    (0.06, 4),
-    (0.07, 5),
-    (0.085, 5),
-    (0.1, 6),
-    (0.12, 6),
-    (0.14, 7),
-    (0.17, 7),
-    (0.2, 8),
-    (0.25, 8),
-)
+_PACES = tuple(zip(np.geomspace(0.075, 0.32, 9).tolist(), (4, 5, 5, 6, 6, 7, 7, 8, 8), strict=True))
 _FIRST_PACE, _CLEAR_GAIN = 1, 1.5  # in standard errors
 _DEPTH, _DEPTH_ROWS = 6, (4_000, 12_000)  # each that the rows pass allows one more level
 _MAX_LEAF_VALUES = 2_048  # of a tree, over all the classes
 _BINS, _ROWS_PER_BIN = (64, 254), 200  # each run draws its own edges, so together they are finer
 _SORTED_PER_BIN = 64
-_INPUT_SHARE, _INPUT_ROOTS = 0.4, (1, 4)  # tried at each level, within multiples of their root
+_INPUT_SHARE, _INPUT_ROOTS = 0.65, (1, 3)  # tried at each level, within multiples of their root
 _SPLIT_PENALTY, _LEAF_PENALTY = 3.0, 1.5  # in rows of amounts
+_CHANCE_ROWS, _MIN_CHANCE_GAIN = 50, 2.0  # as in BIC, what counts as chance grows with log(rows)
 _CLASS_CURVATURE = 1 / 3  # of such a row, for a row of classes
 
 _ROUND_TREES, _MAX_ROUNDS = 10, 40
@@ -101,6 +92,7 @@ class Boosting:
         rows = len(sample.rows) / max(1.0, self.row_curvature)
         deepest = _DEPTH + int(np.searchsorted(_DEPTH_ROWS, rows))
         self.depth = min(deepest, MAX_DEPTH, int(np.log2(_MAX_LEAF_VALUES / len(self.targets))))
+        self.chance_gain = max(float(np.log(len(sample.rows) / _CHANCE_ROWS)), _MIN_CHANCE_GAIN)
         self.paces: list[int] = []  # of the final runs' rounds
         self.blend = Blend(0.0, 1.0)
 
@@ -250,13 +242,25 @@ class _Run:
         draws = random.random((2, depth, inputs))
         candidates = draws[0].argpartition(tried - 1)[:, :tried].copy()
         splits, cuts = np.full(boosting.depth, -1), np.zeros(depth, np.int64)
-        penalty = _SPLIT_PENALTY * boosting.row_curvature * per_curvature
+        penalty, chance = (
+            _SPLIT_PENALTY * boosting.row_curvature * per_curvature,
+            boosting.chance_gain,
+        )
         leaves = choose_splits(
-            self.binned, rows, packed, candidates, draws[1], penalty, null_gain, splits, cuts
+            self.binned,
+            rows,
+            packed,
+            candidates,
+            draws[1],
+            penalty,
+            null_gain,
+            chance,
+            splits,
+            cuts,
         )
         values = np.zeros((len(gradient), 2**boosting.depth), np.float32)
         signs, penalty = boosting.signs[splits[:depth]], _LEAF_PENALTY * boosting.row_curvature
-        step_leaves(leaves, gradient, curvature, signs, penalty, rate, values, self._linear)
+        step_leaves(leaves, gradient, curvature, signs, penalty, chance, rate, values, self._linear)
         thresholds = np.zeros(boosting.depth, np.float32)
         thresholds[:depth] = [self._edges[s][cut] for s, cut in zip(splits, cuts, strict=False)]
         self.splits.append(splits)

@@ -60,7 +60,7 @@ _LEARNING_RATES = ParameterBlocks[float](
 # Adam. There are few steps, so they are long and its moving averages are short.
 _LEARNING_RATE, _BETA_1, _BETA_2 = 0.09, 0.8, 0.95
 _STEPS_PER_ROOT_ROW, _MIN_STEPS, _MAX_STEPS = 1.6, 30, 400  # stopping early also regularises
-_BATCH_ROWS, _BATCH_QUERIES = 2048, 256  # a step costs their product; few candidates blur detail
+_BATCH_ROWS, _BATCH_QUERIES = 2048, 128  # a step costs their product; few candidates blur detail
 
 # The initial metric.
 _INITIAL_SCALE = 5.0  # the coordinates' total deviation, in bandwidths, so the kernel is local

@@ -22,6 +22,7 @@ from nearwise.stats import in_rows
 
 GROSS_ERROR = 6.0  # in units: under a robust loss, a residual of this size halves a row's weight
 _MAX_ROWS = 120_000  # bounds the time of learning; every row is still a neighbour
+_MAX_RATE_ROWS = 240_000  # each of which says little
 _MIN_SIZE, _CAPPING_ROUNDS = 0.05, 8  # no row's chance is far below the mean, and none above 1
 _SKEWED = 2.0  # amounts with this coefficient of variation, as claims have, are modelled as rates
 # Each fold costs a fit. A small sample is tested on all four, and a larger one on some of five.
@@ -97,8 +98,8 @@ def draw_sample(
     hashes = hash_rows(hashed, weights, seed=params.random_state)
     rows = np.lexsort([data.keys, data.sizes, hashes, data.outcomes])
     family = _family_of(data, values, params)
-    if len(rows) > _MAX_ROWS:
-        chances = _chances(values[rows], sample_weights[rows], family)
+    if len(rows) > (limit := _MAX_RATE_ROWS if family == "rates" else _MAX_ROWS):
+        chances = _chances(values[rows], sample_weights[rows], family, limit)
         sample_weights = sample_weights.copy()
         sample_weights[rows] /= chances
         rows = rows[np.diff(np.rint(chances.cumsum()), prepend=0) > 0]
@@ -179,7 +180,9 @@ def _merge_copies(data: Dataset, blocks: list[int]) -> tuple[Dataset, np.ndarray
     return replace(data, weights=weights).take(first), first
 
 
-def _chances(values: np.ndarray, sample_weights: np.ndarray, family: Family) -> np.ndarray:
+def _chances(
+    values: np.ndarray, sample_weights: np.ndarray, family: Family, count: int
+) -> np.ndarray:
     """Each row's chance of being drawn, larger for rare classes and claims, which tell the most.
 
     Weighting rows by the inverse leaves every total unbiased (Horvitz and Thompson, 1952).
@@ -192,7 +195,7 @@ def _chances(values: np.ndarray, sample_weights: np.ndarray, family: Family) -> 
         sizes = sample_weights * (values + 2 * np.average(values, weights=sample_weights))
         sizes += _MIN_SIZE * sizes.mean()
     for _ in range(_CAPPING_ROUNDS):
-        sizes = np.minimum(sizes * (_MAX_ROWS / sizes.sum()), 1)
+        sizes = np.minimum(sizes * (count / sizes.sum()), 1)
     return sizes
 
 

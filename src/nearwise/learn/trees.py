@@ -1,9 +1,12 @@
 """Growing one oblivious tree on binned inputs, for `boosting`.
 
 Splits are chosen on a minimal variance sample of the rows (Ibragimov and Gusev, 2019), and on a
-random subset of the inputs at each level. Leaves are Newton steps on all the rows. A row's gradient
-and curvature are rounded into the two halves of one integer, so a histogram takes one addition a
-row, and its sums are exact.
+random subset of the inputs at each level. A row's gradient and curvature are rounded into the two
+halves of one integer, so a histogram takes one addition a row, and its sums are exact.
+
+A level's one question splits every node, though it may matter in few. So only the gain beyond
+what chance gives counts toward choosing it, and each node's split is shrunk by how little it gains.
+The *null gain* is what a useless split gains on average.
 """
 
 from typing import NamedTuple
@@ -63,12 +66,21 @@ def sample_gradients(
 
 @kernel(fastmath={"reassoc", "contract", "nnan"})
 def _best_cut(
-    histogram: np.ndarray, bins: int, nodes: int, penalty: np.float32, sign: np.float32
+    histogram: np.ndarray,
+    bins: int,
+    nodes: int,
+    penalty: np.float32,
+    sign: np.float32,
+    by_chance: np.float32,
 ) -> tuple[float, int]:
     """The best gain and its last bin on the left, from a (bins × nodes,) histogram."""
     for place in range(np.uint64(nodes), np.uint64(bins * nodes)):
         histogram[place] += histogram[place - np.uint64(nodes)]
     totals, best, cut = histogram[(bins - 1) * nodes :], np.float32(-1), 0
+    unsplit = np.empty(nodes, np.float32)
+    for node in range(nodes):
+        g, h = np.float32(np.int32(totals[node] >> 32)), np.float32(np.int32(totals[node]))
+        unsplit[node] = g * g / (h + penalty) + by_chance
     for last in range(bins - 1):
         lefts, gain = histogram[last * nodes :], np.float32(0)
         for node in range(np.uint64(nodes)):
@@ -76,9 +88,8 @@ def _best_cut(
             g_left, g_right = np.float32(np.int32(left >> 32)), np.float32(np.int32(right >> 32))
             h_left, h_right = np.float32(np.int32(left)), np.float32(np.int32(right))
             low, high = g_left / (h_left + penalty), g_right / (h_right + penalty)
-            if sign * (high - low) < 0:  # the two would be pooled again
-                low = high = (g_left + g_right) / (h_left + h_right + penalty)
-            gain += g_left * low + g_right * high
+            own = max(g_left * low + g_right * high - unsplit[node], np.float32(0))
+            gain += own if sign * (high - low) >= 0 else np.float32(0)
         if gain > best:
             best, cut = gain, last
     return best, cut
@@ -93,12 +104,14 @@ def choose_splits(
     noises: np.ndarray,
     penalty: float,
     null_gain: float,
+    chance_gain: float,
     splits: np.ndarray,
     cuts: np.ndarray,
 ) -> np.ndarray:
     """Fill (depth,) `splits` and `cuts`, and return the (n,) leaves of all the rows.
 
     `candidates` is (depth, any) inputs to try, and `noises` has a uniform number for each.
+    `chance_gain` is in null gains.
     """
     leaves, nodes_of = np.zeros(binned.bins.shape[1], np.uint8), np.zeros(len(rows), np.uint8)
     histogram = np.empty(256 << len(candidates), np.int64)
@@ -112,7 +125,14 @@ def choose_splits(
                 cell = (np.uint32(bins[rows[place]]) << shift) + np.uint32(nodes_of[place])
                 histogram[cell] += packed[place]
             sign = np.float32(binned.signs[split])
-            gain, cut = _best_cut(histogram, size, nodes, np.float32(penalty), sign)
+            gain, cut = _best_cut(
+                histogram,
+                size,
+                nodes,
+                np.float32(penalty),
+                sign,
+                np.float32(null_gain * chance_gain),
+            )
             luck = _GAIN_NOISE * noises[level, turn] - _GAIN_PER_LOG_BIN * np.log(size)
             if turn == 0 or gain + luck * null_gain * np.sqrt(nodes) > best:
                 best = gain + luck * null_gain * np.sqrt(nodes)
@@ -132,37 +152,68 @@ def step_leaves(
     curvature: np.ndarray,
     signs: np.ndarray,
     penalty: float,
+    chance_gain: float,
     rate: float,
     values: np.ndarray,
     linear: np.ndarray,
 ) -> None:
-    """Fill the (c, leaves) `values`, and add them to the (c, n) `linear` predictor.
+    """Fill the (c, leaves) `values` with Newton steps, and add them to the (c, n) `linear`.
 
     `signs` is by level. Where it is not 0, the values do not fall, or rise, with that bit.
     """
     count = 1 << len(signs)
     for output in range(len(linear)):
-        steps, totals = np.zeros(count), np.zeros(count)
+        sums, sizes, squares = np.zeros(2 * count), np.zeros(2 * count), 0.0
+        leaf_sums, leaf_sizes, steps = sums[count:], sizes[count:], np.zeros(count)
         for row in range(gradient.shape[1]):
-            steps[leaves[row]] += gradient[output, row]
-            totals[leaves[row]] += curvature[output, row]
+            leaf_sums[leaves[row]] += gradient[output, row]
+            leaf_sizes[leaves[row]] += curvature[output, row]
+            squares += gradient[output, row] ** 2
+        _shrunken_steps(sums, sizes, len(signs), penalty, chance_gain * squares, steps)
+        _pool_violators(steps, leaf_sizes, signs)
+        own, predicted = values[output], linear[output]
         for leaf in range(count):
-            steps[leaf] = max(-_MAX_STEP, min(steps[leaf] / (totals[leaf] + penalty), _MAX_STEP))
-        for sweep in range(_POOLING_SWEEPS + 1):
-            for level in range(len(signs)):
-                for leaf in range(count if signs[level] else 0):
-                    if (leaf >> level & 1) == (signs[level] > 0):
-                        lower = leaf ^ 1 << level
-                        excess = steps[lower] - steps[leaf]
-                        if excess > 0:
-                            if sweep < _POOLING_SWEEPS:
-                                share = (totals[leaf] + 1e-9) / (
-                                    totals[leaf] + totals[lower] + 2e-9
-                                )
-                                steps[lower] -= excess * share
-                            steps[leaf] = steps[lower]
-        own, sums = values[output], linear[output]
-        for leaf in range(count):
-            own[leaf] = rate * steps[leaf]
+            own[leaf] = rate * max(-_MAX_STEP, min(steps[leaf], _MAX_STEP))
         for row in range(len(leaves)):
-            sums[row] += own[leaves[row]]
+            predicted[row] += own[leaves[row]]
+
+
+@kernel
+def _shrunken_steps(
+    sums: np.ndarray, sizes: np.ndarray, depth: int, penalty: float, noise: float, steps: np.ndarray
+) -> None:
+    """Fill the leaves' steps, from the root down. Node i of a level is at 2^level + i.
+
+    `sums` and `sizes` come with the leaves' gradients and curvatures. A split that gains `noise`
+    over the total curvature keeps half of its effect.
+    """
+    for level in range(depth - 1, -1, -1):
+        nodes = 1 << level
+        for node in range(nodes, 2 * nodes):
+            sums[node] = sums[node + nodes] + sums[node + 2 * nodes]
+            sizes[node] = sizes[node + nodes] + sizes[node + 2 * nodes]
+    steps[0], by_chance = sums[1] / (sizes[1] + penalty), noise / (sizes[1] + 1e-30) + 1e-30
+    for level in range(depth):
+        nodes = 1 << level
+        for node in range(nodes):
+            left, right = 2 * nodes + node, 3 * nodes + node
+            both = sums[nodes + node] / (sizes[nodes + node] + penalty)
+            low = sums[left] / (sizes[left] + penalty) - both
+            high = sums[right] / (sizes[right] + penalty) - both
+            gain = sizes[left] * low**2 + sizes[right] * high**2
+            steps[nodes + node] = steps[node] + high * gain / (gain + by_chance)
+            steps[node] += low * gain / (gain + by_chance)
+
+
+@kernel
+def _pool_violators(steps: np.ndarray, sizes: np.ndarray, signs: np.ndarray) -> None:
+    """Make the steps monotone in each level that has a sign. The last sweep makes that exact."""
+    for sweep in range(_POOLING_SWEEPS + 1):
+        for level in range(len(signs)):
+            for upper in range(len(steps) if signs[level] else 0):
+                lower = upper ^ (1 << level)
+                if (upper > lower) == (signs[level] > 0) and steps[lower] > steps[upper]:
+                    if sweep < _POOLING_SWEEPS:
+                        share = (sizes[upper] + 1e-9) / (sizes[upper] + sizes[lower] + 2e-9)
+                        steps[lower] -= (steps[lower] - steps[upper]) * share
+                    steps[upper] = steps[lower]
