@@ -34,8 +34,10 @@ def test_the_first_screen_has_the_honest_scores_of_three_models(lots, page_of):
     assert labels == ("This model", "Textbook model", "Baseline")
     expected = [*scores, table["strength"].std(ddof=0)]
     np.testing.assert_allclose(np.array(shown, float), expected, rtol=5e-3)
-    assert f"{1 - scores[0] / expected[2]:.0%} less than" in page.select_one(".verdict").text
-    assert {"Double lift", "Lift", "heat"} <= {title.text for title in page.select("figcaption")}
+    assert page.select_one(".verdict").text == models[0].describe()["answer"]
+    titles = {title.text for title in page.select("figcaption")}
+    assert "heat" in titles
+    assert not {"Double lift", "Lift"} & titles
 
 
 def test_a_useless_model_and_a_leak_are_called_so(lots, page_of):

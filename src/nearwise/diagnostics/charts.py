@@ -6,7 +6,7 @@ predictions, and every sample is drawn by the rows' content.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from msgspec.structs import replace
 from nearwise.data import geohash
 from nearwise.data.dataset import Dataset, Response
 from nearwise.data.sampling import hash_rows, sample_rows, shuffle_rows
-from nearwise.data.table import Column, Field, label_of
+from nearwise.data.table import Column, Field
+from nearwise.diagnostics.audit.grids import Grids
 from nearwise.diagnostics.audit.result import Audit
 from nearwise.diagnostics.description import (
     Leaks,
@@ -33,7 +34,7 @@ from nearwise.diagnostics.importance import permutation_importance
 from nearwise.errors import InputError, unknown_name
 from nearwise.evaluate.by_k import split_scores
 from nearwise.evaluate.experience import Comparison, Experience
-from nearwise.evaluate.metrics import NOTABLY_LESS, area_under, ranked_totals, rounded
+from nearwise.evaluate.metrics import NOTABLY_LESS, area_under, is_priced, ranked_totals, rounded
 from nearwise.evaluate.uncertainty import held_out_coverage
 from nearwise.knn.model import KNN, QueryBatch
 from nearwise.learn.fit import OVERALL, Fit
@@ -51,9 +52,9 @@ MAX_STOPS = 40  # values of k at which predictions are replayed
 MAX_CLASSES = 30  # beyond this the rarest are shown as one
 _PAGE_DOTS, _AVERAGED_DOTS, _CURVE_POINTS = 2_000, 40, 150
 _MAX_EFFECTS, _EFFECT_VALUES, _EFFECT_LEVELS, _EFFECT_CLASSES = 4, 12, 10, 4
-_AREA_STEPS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)  # in degrees
+_AREA_STEPS = (*(m * 10.0**e for e in range(-4, 1) for m in (1, 2, 5)), 10, 30)  # in degrees
 _AREA_SHARE = 0.5  # of the rows, that the areas shown should hold
-_MAX_FLAGGED, _MAX_INFLUENTIAL, _MAX_NEIGHBORS = 10, 3, 8
+_MAX_FLAGGED, _MAX_INFLUENTIAL = 10, 3
 MIN_AVERAGED = 5  # rows, so that an average does not give one of them away
 
 # Samples. These keep a report's time near a fit's, and are too large for their noise to show.
@@ -105,8 +106,9 @@ def _charts_of(subject: Subject, rows: bool, dots: int) -> Values:
         charts |= {each.__name__: each(subject) for each in (confusion, rankings, calibration)}
     else:
         charts |= {"slices": slices(subject), "residuals": residuals(subject, dots if rows else 0)}
-        charts["totals"] = totals(subject, min_rows)
-        charts["double_lift"] = double_lift(subject, min_rows)
+        if any(subject.comparison) or is_priced(subject.fits):
+            charts["totals"] = totals(subject, min_rows)
+            charts["double_lift"] = double_lift(subject, min_rows)
     charts |= {"coverage": coverage(subject), "importance": importance(subject)}
     leading = charts["importance"]["columns"][charts["importance"]["clear"]][:_MAX_EFFECTS]
     leading = [name for name in leading if not subject.fits.table.column(name).field.width]
@@ -336,12 +338,20 @@ def _shown_classes(data: Dataset) -> np.ndarray:
     return order[np.isin(order, common)]
 
 
+def _labels(subject: Subject, codes: Sequence[int]) -> list[str]:
+    """The classes that a page may name, in order. They settle each one's colour and short name."""
+    order = subject.response.order
+    shown = np.isin(order, np.append(_shown_classes(subject.fit.data), codes))
+    return [str(subject.response.classes[code]) for code in order[shown]]
+
+
 def rankings(subject: Subject) -> list[Values]:
     """ROC and precision-recall curves: of the positive class, or of each against the rest."""
     response, curves = subject.response, []
     size = _RANKED_CELLS // min(len(response.classes), MAX_CLASSES)
     scored = subject.predicted.take(_sample_scored(subject, size))
     codes = [response.positive] if len(response.classes) == 2 else _shown_classes(subject.fit.data)
+    among = _labels(subject, [])
     for code in codes:
         if not (inside := scored.actual == code).any() or inside.all():
             continue
@@ -356,6 +366,7 @@ def rankings(subject: Subject) -> list[Values]:
         curves.append(
             {
                 "label": str(response.classes[code]),
+                "among": among,
                 "rows": len(scored.rows),
                 "share": hits[-1] / scored.weights.sum(),
                 "area": area_under(alarms, hits) + tie_correction,
@@ -383,8 +394,9 @@ def calibration(subject: Subject) -> Values:
     bins = np.unique(np.searchsorted(edges, stated), return_inverse=True)[1]
     sums = np.bincount(bins, weights)
     observed = np.bincount(bins, weights * (scored.actual == codes)) / sums
-    found = {"stated": np.bincount(bins, weights * stated) / sums, "observed": observed}
-    return {"label": label} | found | _wilson(observed, sums**2 / np.bincount(bins, weights**2))
+    found: Values = {"stated": np.bincount(bins, weights * stated) / sums, "observed": observed}
+    found |= {"label": label, "among": _labels(subject, [])}
+    return found | _wilson(observed, sums**2 / np.bincount(bins, weights**2))
 
 
 def _wilson(share: np.ndarray, count: np.ndarray) -> Values:
@@ -466,6 +478,7 @@ def effect(subject: Subject, column: str, min_rows: int = 1) -> Values:
         "values": grid if field.is_quantity else field.restore(grid),
         "means": means[codes] if classes else means,
         "classes": [str(classes[code]) for code in codes],
+        "among": _labels(subject, codes) if classes else [],
         "per": " × ".join(fits.schema.multipliers),
         "rows": len(chosen),
     }
@@ -513,36 +526,46 @@ def audit(subject: Subject, rows: bool) -> Values:
     found = Audit(fits, subject.response)
     table, review, columns = found.row_columns(), found.review_columns(), found.columns
     is_isolated, ties = review["problem"] == "isolated row", hash_rows(fits.table.values)
+    wording = found.answers(positions + 1, rows)
+    grids = Grids(fits, subject.response, wording.rows, wording.numbers)
 
     def foremost(among: np.ndarray, scores: np.ndarray, most: int) -> np.ndarray:
         return np.lexsort([ties[among], -scores])[: most if rows else 0]
 
-    def cases(chosen: np.ndarray, reasons: Iterable[str]) -> list[Values]:
-        names = [f"Row {position + 1}" for position in positions[chosen]]
-        if "id" in table:
-            ids = map(label_of, table["id"][chosen])
-            names = [f"{name} (ID {label})" for name, label in zip(names, ids, strict=True)]
-        each = zip(names, reasons, _neighbor_grids(subject, positions[chosen]), strict=True)
-        return [{"name": name, "reason": reason} | grid for name, reason, grid in each]
+    def cases(
+        chosen: np.ndarray, reasons: Iterable[str], grid: Callable[[int], Values]
+    ) -> list[Values]:
+        return [
+            {"name": wording.row_name(row), "reason": reason} | grid(row)
+            for row, reason in zip(chosen, reasons, strict=True)
+        ]
 
-    listed = []
-    for lines in np.flatnonzero(is_isolated), np.flatnonzero(~is_isolated):
+    listed = {}
+    for topic, flags, grid in (
+        ("isolated", is_isolated, grids.of_isolated),
+        ("doubtful", ~is_isolated, grids.of_doubtful),
+    ):
+        lines = np.flatnonzero(flags)
         lines = lines[foremost(review["row"][lines], review["score"][lines], _MAX_FLAGGED)]
-        listed.append(cases(review["row"][lines], review["reason"][lines]))
+        listed[topic] = cases(review["row"][lines], review["reason"][lines], grid)
     moving = np.flatnonzero(table["influence"] > 0)
     moving = moving[foremost(moving, table["influence"][moving], _MAX_INFLUENTIAL)]
     what = "probabilities" if subject.response.classes else "predictions"
     sizes = map(amount, table["influence"][moving])
-    listed.append(cases(moving, (f"It moves other rows' {what} by {n} in all." for n in sizes)))
+    reasons = (f"Among the most influential: it moves others' {what} by {n} in all." for n in sizes)
+    listed["influential"] = cases(moving, reasons, grids.of_influential)
 
-    answers = zip(found.answers(positions + 1, rows).items(), listed, strict=True)
+    topics = wording.topics(examples=False)
     inflated = columns.filter(columns["inflation"] != 1).sort("inflation", descending=True)
     return {
         "rows": len(positions),
-        "questions": [{"question": q, "answers": said, "cases": own} for (q, said), own in answers],
+        "questions": [
+            {"question": question, "answers": answers, "cases": listed[topic], "cases_of": topic}
+            for (question, answers), topic in zip(topics.items(), listed, strict=True)
+        ],
         "isolated": is_isolated.sum(),
         "doubtful": (~is_isolated).sum(),
-        "inflated": inflated["column"].to_list(),
+        "inflated": inflated["column"].to_list() if wording.scales_by_extremes else [],
         "missing_predicts": columns["column"].filter(columns["missing_predicts_outcome"]).to_list(),
     }
 
@@ -557,16 +580,6 @@ def _of_rows(subject: Subject, rows: np.ndarray) -> FitSet:
         if fit.group == OVERALL or len(splits.pool(fit.params.refit)) >= MIN_IN_GROUP:
             parts.append(Fit(fit.params, data, splits, fit.learned, fit.group))
     return replace(fits, table=fits.table.take(rows), extras=fits.extras.take(rows), fits=(*parts,))
-
-
-def _neighbor_grids(subject: Subject, rows: np.ndarray) -> Iterator[Values]:
-    """Each of these rows of the user's table, among its neighbours in the whole of it."""
-    fits, queries = subject.fits, subject.fits.training_queries().take(rows)
-    explanation = Explanation(fits, subject.response, queries, rows, 1, most=_MAX_NEIGHBORS)
-    for position in range(len(rows)):
-        header, lines = explanation.neighbor_grid(position)
-        is_adjusted = header.count("adjusted") > fits.table.names.count("adjusted")
-        yield {"header": header, "lines": lines, "adjusted": is_adjusted}
 
 
 def neighborhood(explanation: Explanation, position: int) -> Values:

@@ -17,7 +17,7 @@ from nearwise.diagnostics.shift import ShiftTest, has_test_rows
 from nearwise.errors import at_command_line, listed, option
 from nearwise.evaluate.experience import no_verdict_message
 from nearwise.evaluate.metrics import NOTABLY_LESS, Tally, aimed_score, is_priced
-from nearwise.learn.fit import Fit
+from nearwise.learn.fit import OVERALL, Fit
 from nearwise.learn.fitset import FitSet
 from nearwise.learn.losses import weighs_mistakes
 from nearwise.learn.nested_cv import Predictions
@@ -165,7 +165,13 @@ def remarks(
     if not deciding:  # or those few rows would pick the winner too
         found += _better_rivals(assessed, rivals)
     explained = any(remark.serious or remark.kind in rivals for remark in found)
-    if not (beats or deciding):
+    if not beats and assessed.baseline.scores()["loss"] == assessed.model.scores()["loss"] == 0:
+        message = (
+            "This model is no better than the baseline, which already makes no mistake on these "
+            "rows."
+        )
+        found.insert(0, Remark("no_better", message, serious=assessed.fit.group == OVERALL))
+    elif not (beats or deciding):
         words = baseline_in_words(assessed.fits, assessed.fit)
         message = (
             f"Within noise, this model is no better than the baseline: no better than {words}."
@@ -306,6 +312,9 @@ def answer_in_words(assessed: Assessment, lift: dict[str, Any] | None) -> str:
         return answer + _rarer_class(assessed)
     if lift and is_priced(assessed.fits) and "within_10_percent" not in ours:
         # Where many rows have no claim, the miss on one row says little about a price.
+        scored, rows = assessed.model.count, len(assessed.fit.data)
+        if assessed.shift is None and scored < rows:
+            subject += f" for {scored:,} of the {rows:,} rows"
         return f"{subject} {_totals_in_words(lift)}"
     misses = amount(ours["mae"]), amount(theirs["mae"])
     answer = f"{subject} are off by {misses[0]} on average, against {misses[1]} for {baseline}."

@@ -35,10 +35,12 @@ class Heading(NamedTuple):
 
 class Text(NamedTuple):
     text: str
+    anchor: str = ""  # for a finding to link to
 
 
 class Points(NamedTuple):
     texts: Sequence[str]
+    anchor: str = ""
 
 
 class Code(NamedTuple):
@@ -59,6 +61,14 @@ class TableBlock(NamedTuple):
     words: int = 1  # how many columns lead with words; the rest hold numbers
     marked: int | None = None  # a row to pick out
     half: bool = False  # whether it may share a line with a chart
+    folds: bool = False  # whether on a phone each row's figures go below its name
+
+    @property
+    def widest_figure(self) -> float:
+        """In digits, of what follows the leading words. A header's words are set smaller."""
+        words = " ".join(self.header[self.words :]).split()
+        cells = (str(cell) for row in self.rows for cell in row[self.words :])
+        return max([*map(len, cells), *(0.85 * len(word) for word in words)])
 
 
 class Bar(NamedTuple):
@@ -104,6 +114,7 @@ class Highlight(NamedTuple):
 
     text: str
     serious: bool = False
+    anchor: str = ""  # of the block that says more
 
 
 class Section(NamedTuple):
@@ -123,7 +134,7 @@ class Chapter(NamedTuple):
     method: str
     cards: list[Bars]
     scores: Details
-    findings: list[tuple[Highlight, str]]  # each with the anchor that says more, or ""
+    findings: list[Highlight]
     sections: list[Section]
     brief: bool
 

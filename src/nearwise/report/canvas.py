@@ -7,10 +7,12 @@ import base64
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate, count
+from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -25,13 +27,14 @@ from matplotlib.ft2font import FT2Font
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.text import Text
-from rich.cells import cell_len
+from rich.cells import cell_len, set_cell_size
 
 from nearwise.io.text import printable
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Lines differ in shape too.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#56b4e9", "#e69f00")
-BLUE, ORANGE, GREEN, AMBER = *COLOURS[:3], COLOURS[-1]
+BLUE, ORANGE, GREEN, AMBER = "#0072b2", "#d55e00", "#009e73", "#e69f00"
+# Blue and amber mean right and wrong, so no class has them. Tol's muted colours fill the gap.
+CLASS_COLOURS = ("#5e3c99", GREEN, ORANGE, "#cc79a7", "#999933", "#882255", "#8c8c8c")
 MARKERS = "os^DvP"
 DASHES: tuple[Any, ...] = ("-", "--", "-.", ":", (0, (6, 1)), (0, (3, 1, 1, 1, 1, 1)))
 INK, GREY, RULE, WASH = "#1c2733", "#5c6875", "#e4e8ec", "#e6f1f8"
@@ -40,6 +43,8 @@ GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.9, "linestyle": (0, (4, 3
 DOTS = "dots"  # the gid of dots that the page draws itself, so that it can move them
 _LEGEND_WIDTH = 58  # letters
 SIZE = (5.0, 3.4)  # inches: 10-point text is then legible on a phone and in half a page
+_ROUNDING = 1e-11  # of a value: ticks closer than this would read the same
+_MIN_SHARE_SPAN, _FLAT_SPAN = 1e-6, 0.05
 _STEPS = 10  # of a stored position, in a point; page.js divides by as much
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -130,6 +135,41 @@ def short(text: object, most: int = 26) -> str:
     return f"{text[: keep - keep // 3]}…{text[-(keep // 3) :]}"
 
 
+def short_apart(texts: Iterable[str], most: int = 26) -> dict[str, str]:
+    """Each text's `short` form, or what tells it from the others if they would read the same.
+
+    >>> pumps = [f"pump number {n} of the east hall" for n in (1, 2)]
+    >>> list(short_apart(pumps, 12).values())
+    ['…1 of the e…', '…2 of the e…']
+    """
+    shown = {text: short(text, most) for text in texts}
+    alike = defaultdict(list)
+    for text, cut in shown.items():
+        alike[cut].append(text)
+    for group in (group for group in alike.values() if len(group) > 1):
+        for text in group:
+            shown[text] = _telling_part(text, group, most)
+    # Some differ in several distant places, or only in what cannot be printed.
+    counts, numbers = Counter(shown.values()), count(1)
+    for text in sorted(shown):
+        if counts[shown[text]] > 1:
+            shown[text] = f"{short(shown[text], most - 4)} #{next(numbers)}"
+    return shown
+
+
+def _telling_part(text: str, group: list[str], most: int) -> str:
+    """The text from the word in which those of its group first differ."""
+    start = len(commonprefix(group))  # noqa: RUF071 - by letter, as wanted
+    word = re.search(rf"[^\W_]{{0,{most // 3}}}$", text[:start])
+    rest = "…" + printable(text[word.start() if word else start :])
+    return rest if cell_len(rest) <= most else set_cell_size(rest, most - 1).rstrip() + "…"
+
+
+def class_colour(label: str, among: list[str]) -> str:
+    """One colour a class on every chart. Of too many, none has a colour, and shapes must do."""
+    return CLASS_COLOURS[among.index(label)] if len(among) <= len(CLASS_COLOURS) else INK
+
+
 @cache
 def _font_with(letter: str) -> str | None:
     """An installed family that has this letter: matplotlib tries only those that it is given."""
@@ -164,6 +204,8 @@ def amount_axis(ax: Axes, which: str, values: np.ndarray, label: str, stretch: b
     values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
     axis = getattr(ax, f"{which}axis")
     low, high = values.min(), values.max()
+    if high - low < _ROUNDING * abs(high):
+        low = high
     if stretch and (unit := _tail_unit(values)):
         getattr(ax, f"set_{which}scale")("asinh", linear_width=unit)
         axis.set_major_locator(ticker.FixedLocator(_stretched_ticks(low, high, unit)))
@@ -183,6 +225,8 @@ def amount_axis(ax: Axes, which: str, values: np.ndarray, label: str, stretch: b
 
 
 def share_axis(ax: Axes, which: str, label: str, high: float = 1.0, low: float = 0.0) -> None:
+    if high - low < _MIN_SHARE_SPAN:  # a flat line, which still needs a scale
+        low, high = (low, low + _FLAT_SPAN) if low + _FLAT_SPAN <= 1 else (high - _FLAT_SPAN, high)
     amount_axis(ax, which, np.array([low, high]) + 1e-12, label, stretch=False)
     percent = ticker.FuncFormatter(lambda share, _: f"{tick_text(100 * share)}%")
     getattr(ax, f"{which}axis").set_major_formatter(percent)

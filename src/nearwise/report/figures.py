@@ -17,7 +17,7 @@ from nearwise.report.blocks import Values
 from nearwise.report.canvas import (
     AMBER,
     BLUE,
-    COLOURS,
+    CLASS_COLOURS,
     DASHES,
     DOTS,
     GREEN,
@@ -29,19 +29,21 @@ from nearwise.report.canvas import (
     PALE,
     WASH,
     amount_axis,
+    class_colour,
     column_axis,
     fit_height,
     legend,
     share_axis,
     short,
+    short_apart,
     tick_text,
 )
 from nearwise.report.headline import title
 from nearwise.wording import number, percent
 
-HARDEST = 3  # of many classes, how many are picked out in colour
+MAX_NAMED, HARDEST = len(DASHES), 3  # of more classes than the first, so many are picked out
 _MAX_NEIGHBOR_CLASSES = 10
-_SPLIT_LOOKS = {"training": (GREEN, "^"), "validation": (BLUE, "o"), "test": (ORANGE, "s")}
+_SPLIT_LOOKS = {"training": (PALE, "^"), "validation": (BLUE, "o"), "test": (INK, "s")}
 _ERROR_BAR: dict[str, Any] = {"color": BLUE, "alpha": 0.35, "lw": 3}
 _RESIDUAL = "Actual − predicted"
 _BY_PREDICTION = "Bands, from low predictions to high"
@@ -164,7 +166,8 @@ def actual_over_expected(ax: Axes, bands: Values) -> None:
         ax.hlines(places, lows, highs, **_ERROR_BAR)
         ax.plot(ratios, places, "o", color=BLUE, ms=6)
         sizes = zip(bands["segment"], bands["rows"], strict=True)
-        ax.set_yticks(places, [f"{short(label, 20)} ({rows:,})" for label, rows in sizes])
+        names = short_apart(bands["segment"], 20)
+        ax.set_yticks(places, [f"{names[label]} ({rows:,})" for label, rows in sizes])
         ax.set_ylim(len(places) + 0.6, 0.4)
     else:
         ax.axhline(1, **GUIDE)
@@ -194,7 +197,7 @@ def confusion(ax: Axes, matrix: Values) -> None:
     totals, size = matrix["totals"][0], len(matrix["labels"])
     shares = _row_shares(totals)
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
-    labels, font = [short(label, 14) for label in matrix["labels"]], 9.5 if size <= 12 else 7
+    labels, font = _shortened(matrix["labels"], 14), 9.5 if size <= 12 else 7
     crowded = size * max(map(cell_len, labels)) > 36
     ax.set_xticks(range(size), labels, rotation=90 if crowded else 0, fontsize=font)
     ax.set_yticks(range(size), labels, fontsize=font)
@@ -211,7 +214,7 @@ def confusion(ax: Axes, matrix: Values) -> None:
 def mosaic(ax: Axes, matrix: Values) -> None:
     """A bar for each actual class, as thick as its share of the rows, split by the prediction."""
     totals, size = matrix["totals"][0], len(matrix["labels"])
-    few, shares = size <= len(COLOURS), _row_shares(totals)
+    few, shares = size <= len(CLASS_COLOURS), _row_shares(totals)
     tops = np.append(0, np.cumsum(totals.sum(axis=1))) / totals.sum()
     tiles, colours = [], []
     for actual in range(size):
@@ -220,7 +223,7 @@ def mosaic(ax: Axes, matrix: Values) -> None:
         for code in range(size) if few else [actual, *others]:
             if (right := left + shares[actual, code]) > left:
                 tiles.append([(left, top), (right, top), (right, bottom), (left, bottom)])
-                colours.append(COLOURS[code] if few else BLUE if code == actual else AMBER)
+                colours.append(CLASS_COLOURS[code] if few else BLUE if code == actual else AMBER)
             left = right
     ax.add_collection(PolyCollection(tiles, facecolors=colours, edgecolors="white", linewidths=0.7))
     share_axis(ax, "x", "Share of the class given each prediction")
@@ -228,13 +231,13 @@ def mosaic(ax: Axes, matrix: Values) -> None:
     fit_height(ax, height)
     middles = (tops[1:] + tops[:-1]) / 2
     named = _uncrowded(middles, np.diff(tops), gap=0.125 / (height - 0.9))
-    labels = [short(matrix["labels"][code], 16) for code in named]
+    labels = np.array(_shortened(matrix["labels"], 16))[named]
     ax.set_yticks(middles[named], labels, fontsize=9.5 if size <= 12 else 8.5)
     ax.set(xlim=(0, 1), ylim=(1, 0), ylabel="Actual")
     ax.grid(visible=False)
     keys = {"Right class": BLUE, "Each wrong class": AMBER}
-    names = [short(label, 21) for label in matrix["labels"]] if few else list(keys)
-    legend(ax, [Patch(color=c) for c in (COLOURS[:size] if few else keys.values())], names)
+    names = _shortened(matrix["labels"], 21) if few else list(keys)
+    legend(ax, [Patch(color=c) for c in (CLASS_COLOURS[:size] if few else keys.values())], names)
 
 
 def roc(ax: Axes, rankings: list[Values]) -> None:
@@ -259,9 +262,11 @@ def precision_recall(ax: Axes, rankings: list[Values]) -> None:
 def calibration(ax: Axes, bins: Values) -> None:
     top = min(1.0, max(bins["stated"].max(), bins["high"].max()))
     ax.plot([0, top], [0, top], **GUIDE)
-    ax.vlines(bins["stated"], bins["low"], bins["high"], **_ERROR_BAR)
-    ax.plot(bins["stated"], bins["observed"], "o-", color=BLUE, ms=5, lw=1.3)
-    of = "the likeliest class" if bins["label"] is None else short(bins["label"])
+    of, colour = "the likeliest class", BLUE
+    if (label := bins["label"]) is not None:
+        of, colour = short_apart(bins["among"])[label], class_colour(label, bins["among"])
+    ax.vlines(bins["stated"], bins["low"], bins["high"], **_ERROR_BAR | {"color": colour})
+    ax.plot(bins["stated"], bins["observed"], "o-", color=colour, ms=5, lw=1.3)
     share_axis(ax, "x", f"Stated probability of {of}", top)
     share_axis(ax, "y", "How often it came true", top)
 
@@ -271,19 +276,26 @@ def _curves(
 ) -> None:
     """Every class's curve; of many, only the hardest are coloured and named."""
     named = list(range(len(rankings)))
-    if len(rankings) > len(COLOURS):
+    if len(rankings) > MAX_NAMED:
         named = np.argsort([ranking["area"] for ranking in rankings])[:HARDEST].tolist()
     # Precision is not linear between thresholds, so it is drawn in steps.
     style = "default" if roc else "steps-pre"
     for place in set(range(len(rankings))) - set(named):
         ax.plot(*points[place], color=PALE, lw=0.7, drawstyle=style)
     lines, labels = [], []
-    for place, colour, dash in zip(named, COLOURS, DASHES, strict=False):
+    for place, dash in zip(named, DASHES, strict=False):
+        label, among = rankings[place]["label"], rankings[place]["among"]
+        colour = class_colour(label, among)
         lines += ax.plot(*points[place], color=colour, linestyle=dash, lw=1.8, drawstyle=style)
-        name = short(rankings[place]["label"], 30 if len(named) <= HARDEST else 12 if roc else 21)
+        name = short_apart(among, 30 if len(named) <= HARDEST else 12 if roc else 21)[label]
         labels.append(f"{name} (AUC {rankings[place]['area']:.3f})" if roc else name)
     if lines:
         legend(ax, lines, labels)
+
+
+def _shortened(texts: list[str], most: int) -> list[str]:
+    shown = short_apart(texts, most)
+    return [shown[text] for text in texts]
 
 
 def _row_shares(totals: np.ndarray) -> np.ndarray:
@@ -315,16 +327,17 @@ def coverage(ax: Axes, found: Values) -> None:
 
 
 def effect(ax: Axes, effect: Values) -> None:
-    lines = []
-    looks = zip(effect["means"], COLOURS, MARKERS, strict=False)
+    lines, names = [], short_apart(effect["among"], 18)
+    colours = [class_colour(label, effect["among"]) for label in effect["classes"]] or [BLUE]
+    looks = zip(effect["means"], colours, MARKERS, DASHES, strict=False)
     fit_height(ax, 3.0)
     if effect["kind"] in ("category", "ordered"):
         which, order = "x", np.arange(len(effect["values"]))
         if effect["kind"] == "category":
             order = np.argsort(-effect["means"][0], kind="stable")
         levels = np.array(effect["values"], object)[order]
-        labels = [short(level, 20) if isinstance(level, str) else "(missing)" for level in levels]
-        for means, colour, marker in looks:
+        labels = _shortened([each if isinstance(each, str) else "(missing)" for each in levels], 20)
+        for means, colour, marker, _ in looks:
             lines += ax.plot(means[order], range(len(order)), marker, color=colour, ms=7)
         ax.set_yticks(range(len(order)), labels)
         ax.set_ylim(len(order) - 0.5, -0.5)
@@ -333,16 +346,16 @@ def effect(ax: Axes, effect: Values) -> None:
             "y",
             column_axis(ax, effect["kind"], effect["values"], short(effect["column"], 32)),
         )
-        for means, colour, marker in looks:
-            lines += ax.plot(x, means, marker=marker, color=colour, ms=4, lw=1.8)
+        for means, colour, marker, dash in looks:
+            lines += ax.plot(x, means, marker=marker, color=colour, linestyle=dash, ms=4, lw=1.6)
     if not effect["classes"]:
         label = f"Per unit of {short(effect['per'], 16)}" if effect["per"] else "Average prediction"
         amount_axis(ax, which, effect["means"], label, stretch=False)
     elif len(lines) == 1:
-        share_axis(ax, which, f"Chance of {short(effect['classes'][0], 18)}", effect["means"].max())
+        share_axis(ax, which, f"Chance of {names[effect['classes'][0]]}", effect["means"].max())
     else:
         share_axis(ax, which, "Chance of the class", effect["means"].max())
-        legend(ax, lines, [short(label, 18) for label in effect["classes"]])
+        legend(ax, lines, [names[label] for label in effect["classes"]])
 
 
 def importance(ax: Axes, found: Values, most: int) -> None:
@@ -352,7 +365,7 @@ def importance(ax: Axes, found: Values, most: int) -> None:
     fit_height(ax, max(2.0, 0.8 + 0.25 * len(rises)))
     ax.barh(places, rises, 0.65, color=np.where(found["clear"][:most], BLUE, PALE).tolist())
     ax.hlines(places, rises - margin, rises + margin, color=INK, lw=1)
-    ax.set_yticks(places, [short(name) for name in found["columns"][:most]])
+    ax.set_yticks(places, _shortened(found["columns"][:most], 26))
     ax.set_ylim(len(rises) - 0.5, -0.5)
     ax.grid(axis="y", visible=False)
     ends, label = (
@@ -411,7 +424,8 @@ def _class_axis(
     labels, codes = np.unique(np.append(outcomes, prediction), return_inverse=True)
     shares = np.bincount(codes, np.append(weights, 0))
     order = np.argsort(-shares, kind="stable")
-    names = [f"{short(labels[code], 16)}, {percent(shares[code])}" for code in order]
+    shown = _shortened([str(label) for label in labels], 16)
+    names = [f"{shown[code]}, {percent(shares[code])}" for code in order]
     if len(names) > _MAX_NEIGHBOR_CLASSES + 1:
         names[_MAX_NEIGHBOR_CLASSES:] = ["Others"]
     ax.set_yticks(range(len(names)), names)

@@ -54,6 +54,7 @@ MODELS = {
     "current": "Current model",
     "baseline": "Baseline",
 }
+_MAX_CLASSES = 4  # that one sentence can hold
 _APART = {
     "groups": " and predicted without its own group",
     "time": " and predicted only from earlier rows",
@@ -94,40 +95,28 @@ def scores_of(result: Values) -> dict[str, dict[str, float]]:
     }
 
 
-def verdict(result: Values) -> str:
-    if "aim" in result:
-        return result["aim"]["message"]
-    scores, rivals = scores_of(result), {"baseline": result["method"]["baseline"]}
-    rivals |= {name: f"the {name} model" for name in ("textbook", "current") if name in scores}
-    if "classes" in result:
-        right = {model: percent(1 - s["misclassification"], 1) for model, s in scores.items()}
-        others = _all_of([f"{right[model]} for {words}" for model, words in rivals.items()])
-        return f"The model is right for {right['model']} of rows, against {others}."
-    score = result["method"]["loss_score"]
-    error = scores["model"][score]
-    lead = {"rase": "typical error", "mae": "average miss"}.get(score)
-    lead = lead or title(score, result["loss"]).name
-    others = _all_of(
-        [f"{_against(error, scores[m][score])} {words}" for m, words in rivals.items()]
-    )
-    return f"The model's {lead} is {number(error, 3)}: {others}."
-
-
-def _all_of(clauses: list[str]) -> str:
-    *others, last = clauses
-    return ", ".join([*others, f"and {last}"]) if others else last
-
-
-def _against(ours: float, theirs: float) -> str:
-    if np.isclose(ours, theirs, rtol=5e-4, atol=0):  # equal in the digits shown
-        return "about the same as with"
-    if not theirs:
-        return "more than with"
-    return f"{percent(abs(ours / theirs - 1))} {'less' if ours < theirs else 'more'} than with"
+def classes_in_words(result: Values) -> str:
+    """The commonest classes, and how each fares: a share of all rows can hide a missed class."""
+    counts = np.array(result["confusion"])
+    sizes = counts.sum(axis=1)
+    present = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    if len(present) == 1:
+        return f"Every scored row is “{result['classes'][present[0]]}”."
+    each = []
+    for code in present[:_MAX_CLASSES]:
+        missed = 1 - counts[code, code] / sizes[code]
+        each.append(
+            f"“{result['classes'][code]}” ({percent(sizes[code] / sizes.sum())} of rows, "
+            f"{percent(missed) if missed else 'none'} of them missed)"
+        )
+    listed = f"{', '.join(each[:-1])} and {each[-1]}"
+    if len(present) > _MAX_CLASSES:
+        return f"Of {len(present):,} classes, the most common are {listed}."
+    return f"The classes are {listed}."
 
 
 def method_in_words(result: Values) -> str:
-    """What the model does, and which rows the scores come from."""
+    """Any classes, what the model does, and which rows the scores come from."""
     method, k, scored = result["method"], result["k"], result["scores"]["count"]
     similar = f"{k:,} most similar past rows, its neighbours" if k > 1 else "most similar past row"
     if method["group_models"]:
@@ -146,11 +135,11 @@ def method_in_words(result: Values) -> str:
     text = f"Each prediction comes from the {similar}. The scores come from {source}."
     if "textbook" in result:
         text += " The textbook model is the same method without a learned measure of similarity."
-    return text
+    return f"{classes_in_words(result)} {text}" if "classes" in result else text
 
 
 def main_scores(result: Values) -> list[str]:
-    """The three that tell the most, led by the one in the verdict."""
+    """The three that tell the most, led by the one that the model aims at."""
     own = result["method"]["loss_score"]
     if "aim" in result:
         second = "recall" if "positive" in result else "misclassification"
@@ -158,7 +147,8 @@ def main_scores(result: Values) -> list[str]:
     elif "classes" in result:
         names = ["misclassification", "roc_auc", own, "brier"]
     else:
-        names = [own, *(["gini"] if result["method"]["priced"] else []), "rase", "r2", "mae"]
+        miss = "rase" if result["method"]["exposure"] else "mae"
+        names = [own, *(["gini"] if result["method"]["priced"] else []), miss, "r2", "rase"]
     return [name for name in dict.fromkeys(names) if name in result["scores"]][:3]
 
 
@@ -191,7 +181,7 @@ def all_scores(result: Values) -> TableBlock:
     elif "classes" in result:
         caption = "Precision, recall and ranking are averaged over the classes."
     header = ["Score", "Meaning", *(MODELS[model] for model in models)]
-    return TableBlock(header, list(rows.values()), caption=caption, words=2)
+    return TableBlock(header, list(rows.values()), caption=caption, words=2, folds=True)
 
 
 def findings(result: Values, table_rows: int) -> list[Highlight]:

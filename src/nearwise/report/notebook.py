@@ -33,5 +33,5 @@ def _target(result: Values) -> Values:
     sentences, cards = [], []
     if "scores" in result:
         serious = [remark["message"] for remark in result["remarks"] if remark["serious"]]
-        sentences, cards = [headline.verdict(result), *serious], headline.cards(result)
+        sentences, cards = [result["answer"], *serious], headline.cards(result)
     return {"name": result["target"], "rule": rule, "verdict": " ".join(sentences), "cards": cards}

@@ -35,10 +35,12 @@ def render(summary: Values, rows: bool) -> str:
         version=summary["provenance"]["version"],
         overview=sections.overview("Target", results, results[0], anchors) if names[1:] else None,
         headlines=[
-            (finding._replace(text=f"{chapter.title}: {finding.text}"), chapter.anchor)
+            finding._replace(
+                text=f"{chapter.title}: {finding.text}", anchor=finding.anchor or chapter.anchor
+            )
             for chapter in chapters
             if chapter.anchor in anchors.values()
-            for finding, _ in chapter.findings[:2]
+            for finding in chapter.findings[:2]
         ],
         chapters=chapters,
         record=sections.provenance(summary),
@@ -48,22 +50,26 @@ def render(summary: Values, rows: bool) -> str:
 def _chapter(
     result: Values, anchor: str, page: sections.Page, groups: Section | None = None
 ) -> Chapter:
-    charts = with_arrays(result["charts"])
+    charts, page = with_arrays(result["charts"]), page._replace(chapter=anchor)
     found = [make(result, charts, page) for needs, make in sections.SECTIONS if charts.get(needs)]
     parts = [section for section in (groups, *found) if section]
-    findings = [(finding, "") for finding in headline.findings(result, page.table_rows)]
-    findings += [(each, f"{anchor}-{part.slug}") for part in parts for each in part.findings]
+    findings = headline.findings(result, page.table_rows)
+    findings += [
+        each._replace(anchor=each.anchor or page.anchor(part.slug))
+        for part in parts
+        for each in part.findings
+    ]
     title = result["target"]
     if "group" in result:
         title += f" where {result['by']} is {result['group']}"
     return Chapter(
         anchor,
         title,
-        headline.verdict(result),
+        result["answer"],
         headline.method_in_words(result),
         headline.cards(result),
         Details("All scores", [headline.all_scores(result)]),
-        sorted(findings, key=lambda pair: not pair[0].serious),
+        sorted(findings, key=lambda finding: not finding.serious),
         parts,
         brief=list(charts) == ["k"],
     )

@@ -6,6 +6,7 @@ A function in `SECTIONS` takes a target's or group's `result`, its `charts` with
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ from nearwise.report.blocks import (
     Text,
     Values,
 )
-from nearwise.report.canvas import COLOURS, Moves, short
+from nearwise.report.canvas import Moves, short_apart
 from nearwise.report.headline import MODELS, main_scores, results_of, score_text, scores_of, title
 from nearwise.wording import amount, counted, named, number, percent, ranges_in_words
 
@@ -41,8 +42,17 @@ _MAX_IMPORTANCES, _MAX_COLUMNS = 500, 2_000
 _MAX_OPEN_COLUMNS, _MAX_OPEN_CLASSES = 15, 7  # a longer table opens on request
 # Smaller gaps than these are not worth a sentence.
 _FAR_FROM_TOTAL = 0.1
+_FAR_FROM_SEGMENT = 0.03
+_FALSE_ALARMS = 0.05  # the chance of naming any segment of a column by luck alone
 _COVERAGE_SHORTFALL = 0.02
 _VISIBLE_AREA = 0.005
+
+
+_GRIDS = {
+    "isolated": "This row, then the nearest rows with every column counted alike.",
+    "doubtful": "This row, then the nearest of those that it was compared with.",
+    "influential": "This row, then its nearest neighbours.",
+}
 
 
 class Page(NamedTuple):
@@ -51,6 +61,10 @@ class Page(NamedTuple):
     svg: Callable[..., Markup]
     rows: bool  # whether individual rows appear
     table_rows: int
+    chapter: str = ""
+
+    def anchor(self, name: str) -> str:
+        return f"{self.chapter}-{name}"
 
 
 # Several targets or groups
@@ -75,12 +89,21 @@ def overview(
                 f"{method['usable_rows']:,}",
                 "by group" if method["group_models"] else f"{result['k']:,}",
                 *(score_text(score, scores.get(model, {}).get(score)) for model in models),
-                "–" if not scores else "yes" if result["beats_baseline"] else "no",
+                _beats(result) if scores else "–",
             ]
         )
     header = [heading, "Rows", "k", *(MODELS[model] for model in models), "Beats the baseline"]
     caption = _first_of(len(rows), count or len(results))
-    return TableBlock(header, rows, title(score, lead["loss"]).name, caption)
+    return TableBlock(header, rows, title(score, lead["loss"]).name, caption, folds=True)
+
+
+def _beats(result: Values) -> str:
+    return "yes" if result["beats_baseline"] else "no need" if _is_settled(result) else "no"
+
+
+def _is_settled(result: Values) -> bool:
+    """Whether neither the baseline nor the model errs, as where a group has one class."""
+    return result["baseline"]["loss"] == result["scores"]["loss"] == 0
 
 
 def _first_of(listed: int, count: int) -> str:
@@ -96,8 +119,15 @@ def groups(result: Values, anchors: Mapping[str, str]) -> Section | None:
         text += f" All groups together predict the other {counted(others, 'row')}."
     if 0 < len(anchors) < count:
         text += f" The {len(anchors):,} largest have a section below."
-    weak = [group["group"] for group in described if _has_remark(group, "no_better")]
-    findings = [Highlight(f"No better than the baseline for {named(weak)}.")] if weak else []
+    weak = [
+        group["group"]
+        for group in described
+        if _has_remark(group, "no_better") and not _is_settled(group)
+    ]
+    findings = []
+    if weak:
+        findings.append(Highlight(f"No better than the baseline where {by} is {named(weak)}."))
+        text += f" {findings[0].text}"
     blocks = [Text(text), overview(by, described, result, anchors, count)]
     return Section("groups", "Groups", f"A model for each {by}", blocks, findings)
 
@@ -135,11 +165,15 @@ def neighbors(result: Values, charts: Values, page: Page) -> Section:
             blocks += _scatter_plots(page, split, source, replay, stop)
     blocks.append(Details("Scores at every k", [_table_by_k(curves)]))
     k, best, findings = curves["in_use"], curves["best"], []
-    if curves["best_is_clearly_better"]:
+    heading = "How many neighbours?"
+    if result["method"]["group_models"]:  # whose own sections say how they fare
+        heading = "How many neighbours for small and new groups?"
+    elif curves["best_is_clearly_better"]:
         findings = [f"k = {best:,} does clearly better than the k in use, {k:,}."]
     elif curves["best_is_largest"]:
         findings = [f"The best k, {k:,}, is the largest tried. A larger one may do better."]
-    return Section("k", "Neighbours", "How many neighbours?", blocks, [*map(Highlight, findings)])
+    blocks[1:1] = map(Text, findings)
+    return Section("k", "Neighbours", heading, blocks, [*map(Highlight, findings)])
 
 
 def _k_in_words(method: Values, curves: Values) -> str:
@@ -154,7 +188,10 @@ def _k_in_words(method: Values, curves: Values) -> str:
         f"k = {ranges_in_words(curves['as_good'], curves['ks'])}."
     )
     if method["group_models"]:
-        text += " This is the model of all groups together, used for small and new groups."
+        return (
+            "A group without a model of its own is predicted from all groups together. This "
+            f"section scores that fallback on every row, so it differs from the headline. {text}"
+        )
     return text
 
 
@@ -244,7 +281,14 @@ def amount_errors(result: Values, charts: Values, page: Page) -> Section:
             page.svg(figures.residuals_in_order, residuals),
         ),
     ]
-    return Section("errors", "Errors", "Where does it go wrong?", blocks)
+    findings = []
+    ratio = result["scores"].get("actual_over_expected")  # only of amounts that are never negative
+    if ratio and abs(ratio - 1) > _FAR_FROM_TOTAL:
+        text = f"The actual total is {percent(ratio, 1)} of the predicted total."
+        findings.append(Highlight(text, anchor=page.anchor("total")))
+        if "totals" not in charts:
+            blocks.insert(0, Text(text, page.anchor("total")))
+    return Section("errors", "Errors", "Where does it go wrong?", blocks, findings)
 
 
 def _slices_in_words(actual: np.ndarray, predicted: np.ndarray) -> str:
@@ -266,6 +310,11 @@ def totals(result: Values, charts: Values, page: Page) -> Section | None:
     bands, per = charts["totals"]["lift"], result["method"]["exposure"]
     if not len(bands["rows"]):
         return None
+    scored, usable = result["scores"]["count"], result["method"]["usable_rows"]
+    text = f"These totals are of all {counted(usable, 'row')}."
+    if scored < usable:
+        which = "the test rows" if result["method"]["test_rows"] else "those that were scored"
+        text = f"These totals are of {scored:,} of the {usable:,} rows: {which}."
     caption = (
         "A steep rise means that the model tells low from high. Squares near the line mean "
         f"that it is right on average. The bands hold about equal {per or 'numbers of rows'}."
@@ -274,12 +323,14 @@ def totals(result: Values, charts: Values, page: Page) -> Section | None:
     tables, findings = [_band_table("Totals", bands, per)], []
     # Only amounts that are never negative have this ratio.
     if ratio := result["scores"].get("actual_over_expected"):
-        total = f"The actual total is {percent(ratio, 1)} of the predicted total."
-        blocks = [Text(total), *blocks, _ratios("", bands, page)]
-        if abs(ratio - 1) > _FAR_FROM_TOTAL:
-            findings.append(Highlight(total))
-    for name, segments in charts["totals"]["segments"].items():
+        text += f" The actual total is {percent(ratio, 1)} of the predicted total."
+        blocks.append(_ratios("", bands, page))
+    blocks.insert(0, Text(text, page.anchor("total")))
+    for place, (name, segments) in enumerate(charts["totals"]["segments"].items(), 1):
         if len(segments["rows"]):
+            if text := _far_segments(name, segments):
+                findings.append(Highlight(text, anchor=page.anchor(f"segment-{place}")))
+                blocks.append(Text(text, findings[-1].anchor))
             blocks.append(_ratios(f" by {name}", segments, page))
             tables.append(_band_table(f"Totals by {name}", segments, per))
     double = charts["double_lift"]
@@ -290,6 +341,23 @@ def totals(result: Values, charts: Values, page: Page) -> Section | None:
         blocks.append(Chart("Double lift", caption, page.svg(figures.double_lift, double, per)))
     blocks.append(Details("Totals of each band", tables))
     return Section("totals", "Totals", "Is it right on average?", blocks, findings)
+
+
+def _far_segments(name: str, segments: Values) -> str:
+    """Those whose ratio is beyond noise, under Bonferroni's correction, the clearest first."""
+    ratios, errors = segments["actual_over_expected"], segments["standard_error"]
+    gaps, limit = np.abs(ratios - 1), NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / len(ratios))
+    far = np.flatnonzero((gaps > limit * errors) & (gaps > _FAR_FROM_SEGMENT) & (errors > 0))
+    if not len(far):
+        return ""
+    first, *others = far[np.argsort(-gaps[far] / errors[far], kind="stable")]
+    text = (
+        f"Where “{name}” is “{segments['segment'][first]}”, the actual total is "
+        f"{percent(ratios[first])} of the predicted, which is beyond noise."
+    )
+    if others:
+        text += f" It is also off for {named([segments['segment'][each] for each in others])}."
+    return text
 
 
 def _ratios(by: str, bands: Values, page: Page) -> Chart:
@@ -309,7 +377,7 @@ def _band_table(heading: str, bands: Values, per: str) -> TableBlock:
         [str(label), *(number(bands[name][line]) for name in names)]
         for line, label in enumerate(labels)
     ]
-    return TableBlock(["Band", *names.values()], rows, heading)
+    return TableBlock(["Band", *names.values()], rows, heading, folds=True)
 
 
 # Classes
@@ -340,7 +408,11 @@ def class_errors(result: Values, charts: Values, page: Page) -> Section:
             page.svg(figures.calibration, charts["calibration"]),
         ),
     ]
-    findings = [] if _has_remark(result, "rare_class") else _missed(counts, labels)
+    findings = []
+    if text := _missed(counts, labels):
+        blocks.insert(0, Text(text, page.anchor("missed")))
+        if not _has_remark(result, "rare_class"):
+            findings.append(Highlight(text, anchor=page.anchor("missed")))
     return Section("errors", "Errors", "Where does it go wrong?", blocks, findings)
 
 
@@ -348,7 +420,7 @@ def _ranking_charts(rankings: list[Values], count: int, page: Page) -> Iterator[
     if not rankings:
         return
     scope = ties = ""
-    if len(rankings) > len(COLOURS):
+    if len(rankings) > figures.MAX_NAMED:
         scope = f" The {figures.HARDEST} hardest classes are named."
     if (ranked := rankings[0]["rows"]) < count:
         scope += f" From a sample of {ranked:,} rows."
@@ -389,12 +461,12 @@ def _worst_mistake(counts: np.ndarray, labels: list[str]) -> str:
     )
 
 
-def _missed(counts: np.ndarray, labels: list[str]) -> list[Highlight]:
+def _missed(counts: np.ndarray, labels: list[str]) -> str:
     if not len(missed := np.flatnonzero(np.diag(counts) < 0.5 * counts.sum(axis=1))):
-        return []
+        return ""
     share = np.diag(counts)[missed].sum() / counts[missed].sum()
     found, names = f"only {percent(share)}" if share else "none", [labels[c] for c in missed]
-    return [Highlight(f"The model finds {found} of the rows that are {named(names)}.")]
+    return f"The model finds {found} of the rows that are {named(names)}."
 
 
 # Any model
@@ -409,7 +481,7 @@ def certainty(result: Values, charts: Values, page: Page) -> Section:
     level, covered, size, rows = min(lines, key=lambda line: abs(line[0] - 0.9))
     if "classes" in result:
         ranges, sizes, measure = "sets", "Classes in a set", f"hold {number(size, 3)} classes"
-        opening = "Each prediction can come with a set of plausible classes, or an empty one."
+        opening = "Each prediction can come with a set of plausible classes."
     else:
         ranges, sizes, measure = "intervals", "Average width", f"are {number(size, 3)} wide"
         opening = "Each prediction can come with an interval."
@@ -498,7 +570,12 @@ def audit(result: Values, charts: Values, page: Page) -> Section:
         among = f" in a sample of {found['rows']:,}"
     blocks: list[Any] = [Text(text)]
     for each in found["questions"]:
-        blocks += [Heading(each["question"]), Points(each["answers"]), *map(_case, each["cases"])]
+        blocks.append(Heading(each["question"]))
+        for topic, answers in each["answers"].items():
+            if answers:
+                blocks.append(Points(answers, page.anchor(topic)))
+            if topic == each["cases_of"]:
+                blocks += [_case(case, _GRIDS[topic]) for case in each["cases"]]
     listed = sum(len(each["cases"]) for each in found["questions"][:2])
     if among or listed < found["isolated"] + found["doubtful"]:
         how = "nearwise audit --review FILE" if at_command_line.get() else "model.audit().review"
@@ -508,26 +585,28 @@ def audit(result: Values, charts: Values, page: Page) -> Section:
     if "classes" in result:
         doubt = "a label that similar rows contradict"
     flags = {"doubtful": doubt, "isolated": "values far from those of all other rows"}
-    texts = [
-        f"{counted(count, 'row')}{among} {'has' if count == 1 else 'have'} {what}."
+    texts = {
+        flag: f"{counted(count, 'row')}{among} {'has' if count == 1 else 'have'} {what}."
         for flag, what in flags.items()
         if (count := found[flag])
-    ]
+    }
     if names := found["inflated"]:
-        texts.append(f"A few extreme values inflate the spread of {named(names)}.")
+        texts["inflated"] = f"A few extreme values inflate the spread of {named(names)}."
     if names := found["missing_predicts"]:
-        texts.append(f"Merely being missing predicts the outcome in {named(names)}.")
-    return Section("audit", "Audit", "Can the data be trusted?", blocks, [*map(Highlight, texts)])
+        texts["missing"] = f"Merely being missing predicts the outcome in {named(names)}."
+    findings = [Highlight(text, anchor=page.anchor(topic)) for topic, text in texts.items()]
+    return Section("audit", "Audit", "Can the data be trusted?", blocks, findings)
 
 
-def _case(case: Values) -> Details:
-    caption = "This row, then its nearest neighbours, in the columns where they differ most."
-    if case["adjusted"]:
-        caption += " “adjusted” is a neighbour's outcome once the trend has moved it to this row."
-    header = [short(name, 30) for name in case["header"]]
-    lines = [[short(cell, 20) for cell in line] for line in case["lines"]]
-    table = TableBlock(header, lines, caption=caption, marked=0)
-    return Details(case["name"], [table], case["reason"])
+def _case(case: Values, caption: str) -> Details:
+    names = short_apart(case["header"], 30)
+    columns = [short_apart(column, 20) for column in zip(*case["lines"], strict=True)]
+    lines = [
+        [shown[cell] for shown, cell in zip(columns, line, strict=True)] for line in case["lines"]
+    ]
+    caption += " The predictors shown are those in which they differ most."
+    table = TableBlock([names[name] for name in case["header"]], lines, caption=caption, marked=0)
+    return Details(case["name"], [table], f"{case['reason']} {case.get('caveat', '')}".strip())
 
 
 SECTIONS: tuple[tuple[str, Callable[[Values, Values, Page], Section | None]], ...] = (
@@ -571,10 +650,14 @@ def provenance(summary: Values) -> Section:
 def _rows_in_words(result: Values, table_rows: int) -> str:
     method = result["method"]
     scheme = "held-out folds" if method["nested_folds"] else result["validation"]
-    text = (
-        f"“{result['target']}” is predicted by {result['in_words']}, out of "
-        f"{counted(method['training_rows'], 'row')}. Validation: {scheme}. "
-    )
+    rule = f"{result['in_words']}, out of {counted(method['training_rows'], 'row')}"
+    if count := method["group_models"]:
+        rule = (
+            f"a model for each {result['by']}: {count:,} in all, each with its own k. Small and "
+            f"new groups fall back on {rule}"
+        )
+    text = f"“{result['target']}” is predicted by {rule}. Validation: {scheme}. "
     if absent := table_rows - method["usable_rows"]:
-        return text + f"Left out: {counted(absent, 'row')} with no outcome, weight or exposure."
+        lacking = "outcome, weight or exposure" if method["exposure"] else "outcome or weight"
+        return text + f"Left out: {counted(absent, 'row')} with no {lacking}."
     return text + "No row was left out."

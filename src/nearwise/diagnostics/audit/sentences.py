@@ -1,13 +1,17 @@
 """The audit's findings in words. An extreme value is often valid, so none is called an error."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from nearwise.data import geohash
 from nearwise.data.table import Field, label_of
+from nearwise.diagnostics.audit.amounts import is_zero_inflated
 from nearwise.diagnostics.audit.columns import CONCENTRATED, ColumnFindings
 from nearwise.diagnostics.audit.rows import RowFindings
 from nearwise.errors import listed, option
@@ -38,9 +42,21 @@ class Wording:
     names_rows: bool = True  # without it, no section names a row or quotes one of its cells
 
     @property
-    def _scales_by_extremes(self) -> bool:
+    def scales_by_extremes(self) -> bool:
         """Whether a few far values shrink a column's part in this model's distance."""
         return self.fit.params.scale in ("standard", "range")
+
+    @cached_property
+    def _skips_zeros(self) -> bool:
+        return is_zero_inflated(self.fit.data.outcomes)
+
+    @cached_property
+    def _labels(self) -> list[str]:
+        return _quoted_apart([label_of(each) for each in self.fit.data.response.classes])
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return _quoted_apart(self.rows.table.names)
 
     def headline(self) -> str:
         flags, response = self.rows.flags, self.fit.data.response
@@ -60,11 +76,21 @@ class Wording:
 
     def sections(self, examples: bool = True) -> dict[str, list[str]]:
         """Sentences by question. The `examples` are the reasons of the most suspect rows."""
+        topics = self.topics(examples).items()
+        return {question: [*chain(*answers.values())] for question, answers in topics}
+
+    def topics(self, examples: bool) -> dict[str, dict[str, list[str]]]:
+        """Sentences by question, and then by the kind of finding."""
         limit = _MAX_NAMED if examples and self.names_rows else 0
         answers = (
-            [*self._isolation(limit), *self._columns()],
-            [*self._outcomes(limit), *self._duplicates()],
-            list(self._influence()),
+            {
+                "isolated": [*self._isolation(limit)],
+                "inflated": [*self._inflated_columns()],
+                "missing": [*self._missing_columns()],
+                "columns": [*self._idle_columns()],
+            },
+            {"doubtful": [*self._outcomes(limit)], "duplicates": [*self._duplicates()]},
+            {"influential": [*self._influence()]},
         )
         return dict(zip(QUESTIONS, answers, strict=True))
 
@@ -79,9 +105,10 @@ class Wording:
             given, expected = self._label(given), self._label(expected)
             return f"{quoted(response.name)} is {given}, but similar rows point to {expected}."
         side, gap = "high" if given > expected else "low", abs(given - expected)
+        unless = ", where it is not 0" if self._skips_zeros else ""
         return (
             f"{quoted(response.name)} is {as_given(given, gap)}, unusually {side}: "
-            f"similar rows have about {amount(expected, gap)}."
+            f"similar rows have about {amount(expected, gap)}{unless}."
         )
 
     def isolation_reason(self, row: int) -> str:
@@ -103,7 +130,7 @@ class Wording:
         position = isolation.columns[row]
         field = table.fields[position]
         value, usual = table.values[row, position], isolation.usual[row]
-        text = f"{opening.format(quoted(field.name))} {_cell(field, value, abs(value - usual))}"
+        text = f"{opening.format(self._names[position])} {_cell(field, value, abs(value - usual))}"
         if field.kind == "category" or np.isnan(usual):
             return text + "."
         if field.kind == "place":
@@ -125,21 +152,27 @@ class Wording:
         else:
             yield "No row stands apart from the others."
 
-    def _columns(self) -> Iterator[str]:
+    def _inflated_columns(self) -> Iterator[str]:
         columns, names = self.columns, self.rows.table.names
         yield from map(self._inflation, list(columns.inflations)[:_MAX_NAMED])
         if others := [names[position] for position in columns.inflations][_MAX_NAMED:]:
             yield f"A few values are also far from the rest in {listed(others)}."
-        if columns.inflations and self._scales_by_extremes:
+        if columns.inflations and self.scales_by_extremes:
             robust = option("scale", "robust")
             yield f"A larger k does not cure it: check the values, or try {robust}."
         elif columns.inflations:
             yield "Check those values for a wrong unit or a slip. If they are real, keep them."
+
+    def _missing_columns(self) -> Iterator[str]:
+        columns, names = self.columns, self.rows.table.names
         yield from map(self._missingness, list(columns.missingness)[:_MAX_NAMED])
         if others := [names[position] for position in columns.missingness][_MAX_NAMED:]:
             yield f"Being missing predicts the outcome in {listed(others)} too."
         if columns.missingness:
             yield "Check that those gaps will arise in the same way when you predict."
+
+    def _idle_columns(self) -> Iterator[str]:
+        columns, names = self.columns, self.rows.table.names
         if constants := [names[position] for position in np.flatnonzero(columns.constant)]:
             yield f"Constant, so check how they were recorded: {listed(constants)}."
         if columns.concentration >= CONCENTRATED:
@@ -235,9 +268,9 @@ class Wording:
         )
         if len(found.rows) > _MAX_NAMED:
             named += f", and {len(found.rows) - _MAX_NAMED:,} more"
-        text = f"{quoted(field.name)} has {counted(len(found.rows), 'value')} far from the rest"
+        text = f"{self._names[position]} has {counted(len(found.rows), 'value')} far from the rest"
         text += f": {named}." if self.names_rows else "."
-        if not self._scales_by_extremes:
+        if not self.scales_by_extremes:
             return text
         text += f" That inflates its standard deviation {_times(found.factor)}"
         if position in self.columns.changed_without:
@@ -253,7 +286,7 @@ class Wording:
     def _missingness(self, position: int) -> str:
         label, *levels = self.columns.missingness[position]
         where = (
-            f"Where {quoted(self.rows.table.names[position])} is missing "
+            f"Where {self._names[position]} is missing "
             f"({counted(self.columns.missing[position], 'row')})"
         )
         if label is None:
@@ -268,7 +301,13 @@ class Wording:
         return name if self.fit.data.exposures is None else f"{name} per unit of exposure"
 
     def _label(self, code: float) -> str:
-        return quoted(label_of(self.fit.data.response.classes[int(code)]))
+        return self._labels[int(code)]
+
+
+def _quoted_apart(texts: Sequence[str]) -> list[str]:
+    """Long texts are cut short, unless two would then read the same."""
+    counts = Counter(map(quoted, texts))
+    return [quoted(text) if counts[quoted(text)] == 1 else repr(text) for text in texts]
 
 
 def _times(factor: float) -> str:
