@@ -15,6 +15,7 @@ from markupsafe import Markup
 from nearwise.io.text import printable
 
 Values = dict[str, Any]  # `TableModel.describe`, or a part of it
+_MAX_WORD = 10  # letters; a longer word of a folded table's header is broken
 
 
 class Link(NamedTuple):
@@ -68,7 +69,7 @@ class TableBlock(NamedTuple):
         """In digits, of what follows the leading words. A header's words are set smaller."""
         words = " ".join(self.header[self.words :]).split()
         cells = (str(cell) for row in self.rows for cell in row[self.words :])
-        return max([*map(len, cells), *(0.85 * len(word) for word in words)])
+        return max([*map(len, cells), *(0.8 * min(len(word), _MAX_WORD) for word in words)])
 
 
 class Bar(NamedTuple):

@@ -265,7 +265,7 @@ def calibration(ax: Axes, bins: Values) -> None:
     of, colour = "the likeliest class", BLUE
     if (label := bins["label"]) is not None:
         of, colour = short_apart(bins["among"])[label], class_colour(label, bins["among"])
-    ax.vlines(bins["stated"], bins["low"], bins["high"], **_ERROR_BAR | {"color": colour})
+    ax.vlines(bins["stated"], bins["low"], bins["high"], **_ERROR_BAR).set_color(colour)
     ax.plot(bins["stated"], bins["observed"], "o-", color=colour, ms=5, lw=1.3)
     share_axis(ax, "x", f"Stated probability of {of}", top)
     share_axis(ax, "y", "How often it came true", top)
