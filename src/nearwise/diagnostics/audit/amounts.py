@@ -54,13 +54,18 @@ _SECOND_MODE_SHARE, _SECOND_MODE_ROWS = 0.06, 20  # more past one limit are a pa
 _USUAL_RANGE, _RANGE_MARGIN = (0.002, 0.998), 0.05  # about three deviations of the whole column
 
 
+def is_zero_inflated(outcomes: np.ndarray) -> bool:
+    zeros = outcomes == 0
+    return bool(zeros.sum() > 1 and _MIN_ZERO_SHARE <= zeros.mean() < 1)
+
+
 class AmountScorer:
     """Calibrated on a sample of a model's rows. It then scores any row of the fit."""
 
     def __init__(self, model: KNN) -> None:
         data = self._data = model.data
         zeros = data.outcomes == 0
-        self._zero_inflated = zeros.sum() > 1 and _MIN_ZERO_SHARE <= zeros.mean() < 1
+        self._zero_inflated = is_zero_inflated(data.outcomes)
         self._amounts = np.where(zeros & self._zero_inflated, np.nan, data.outcomes)
         usable = np.flatnonzero(~np.isnan(self._amounts))
         rows = usable[calibration_rows(data.take(usable))]

@@ -45,12 +45,13 @@ _MIN_SPREAD = 0.4  # of the median nonzero deviation, for a column that is mostl
 
 
 class Isolation(NamedTuple):
-    """All are (rows,)."""
+    """All but the last are (rows,)."""
 
     scores: np.ndarray  # about 1 for a typical row
     flags: np.ndarray
     columns: np.ndarray  # the field that differs most from the neighbours', or -1
     usual: np.ndarray  # for flagged rows, the neighbours' median of that field
+    nearest: np.ndarray  # (flagged rows, neighbours) positions in the table
 
 
 def isolation_of(table: Table, n_jobs: int | None) -> Isolation:
@@ -59,7 +60,7 @@ def isolation_of(table: Table, n_jobs: int | None) -> Isolation:
     scores, gaps, columns = np.ones(count), np.zeros(count), np.full(count, -1)
     usual = np.full(count, np.nan)
     if count < 3:
-        return Isolation(scores, np.zeros(count, bool), columns, usual)
+        return Isolation(scores, np.zeros(count, bool), columns, usual, np.empty((0, 0), int))
     # The search breaks ties by position and by rounding, so the rows get an order set by content.
     order = shuffle_rows(table.values)
     encoder, reference = _OutlierEncoder(table.take(order)), order[:MAX_REFERENCE_ROWS]
@@ -91,7 +92,7 @@ def isolation_of(table: Table, n_jobs: int | None) -> Isolation:
     theirs = table.values[reference[nearest[flagged]], columns[flagged, None]]
     middles = (np.count_nonzero(~np.isnan(theirs), axis=1) - 1).clip(0) // 2
     usual[flagged] = np.sort(theirs, axis=1)[np.arange(len(flagged)), middles]
-    return Isolation(scores / np.median(scores), flags, columns, usual)
+    return Isolation(scores / np.median(scores), flags, columns, usual, reference[nearest[flagged]])
 
 
 class _OutlierEncoder:

@@ -128,10 +128,9 @@ class Audit:
         }
         return result_table(content, self._library)
 
-    def answers(self, numbers: np.ndarray, names_rows: bool) -> dict[str, list[str]]:
-        """`sections` without examples, with rows called by these `numbers` or else not named."""
-        wording = replace(self._wording, numbers=numbers, names_rows=names_rows)
-        return wording.sections(examples=False)
+    def answers(self, numbers: np.ndarray, names_rows: bool) -> Wording:
+        """The findings, with rows called by these `numbers` or else not named."""
+        return replace(self._wording, numbers=numbers, names_rows=names_rows)
 
     def row_columns(self) -> Columns:
         """The columns of `rows`, as a dict of NumPy arrays by name."""

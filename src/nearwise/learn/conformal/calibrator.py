@@ -99,14 +99,18 @@ class Calibrator:
         With `by`, the rows are those behind the groups' calibrations.
         """
         routed, pairs = self._groups or [self], []
-        sources = [(each, each._rows) for each in routed if each._has_enough]
+        large = [each for each in routed if each._has_enough]
+        sources = [(each, each._rows, np.ones(len(each._rows.actual), bool)) for each in large]
         if len(sources) < len(routed):
-            sources.append((self, self._small_groups_rows()))
-        for each, rows in sources:
+            # A larger group that lends its rows is judged by its own calibration, and only once.
+            rows, sizes = self._small_groups_rows(), [len(each._rows.actual) for each in routed]
+            is_small = np.repeat([not each._has_enough for each in routed], sizes)
+            sources.append((self, rows, is_small[: len(rows.actual)]))
+        for each, rows, judged in sources:
             parts, in_time = rows.parts, each._fit.data.separation == "time"
-            for part in np.unique(parts):
+            for part in np.unique(parts[judged]):
                 others = rows.take(parts < part if in_time else parts != part)
-                pairs.append((each._learn(others), rows.take(parts == part)))
+                pairs.append((each._learn(others), rows.take((parts == part) & judged)))
         return pairs
 
     def _learn(self, rows: CalibrationRows, usual_distance: float = 1.0) -> Calibration:
