@@ -125,12 +125,12 @@ def _stream_bodies(
         return
     blocks = with_byte_newlines(name, blocks, options.encoding)
     options = replace(options, encoding=None)
-    header, lines = b"", 0
+    header, names, lines = b"", None, 0
     for piece, continued in pieces(name, blocks, BATCH_BYTES, options.quote_char.encode()):
         before = lines - len(header.splitlines())
         source = Source(name, header + piece, "text", path, before, continued)
         try:
-            body = find_table(source, options, expected)
+            body = find_table(source, options, expected, names)
         except NoRows:
             if not lines:
                 raise
@@ -138,7 +138,7 @@ def _stream_bodies(
             if not lines:
                 start, end = body.header_lines
                 header = b"".join(piece[: 4 * BLOCK].splitlines(True)[start - 1 : end - 1])
-                separator = body.grid.dialect["separator"]
+                names, separator = body.header, body.grid.dialect["separator"]
                 options = replace(options, separator=separator, header=end > start, skip_top=0)
             yield body
         lines += piece.count(b"\n") or piece.count(b"\r")

@@ -72,6 +72,7 @@ class Body:
     rows: pl.Series
     stored_numbers: frozenset[str] = frozenset()
     labelled: frozenset[str] = frozenset()  # Columns whose codes gave way to their value labels.
+    header: list[str] | None = None  # The names as the file gives them, in all its columns.
     header_lines: tuple[int, int] = (1, 1)  # The header's first line, and the line after it.
     written: Callable[[], pl.DataFrame] | None = None
     uneven: bool = False  # Some rows have fewer cells than others.

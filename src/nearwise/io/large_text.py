@@ -34,7 +34,7 @@ HEAD_BYTES, HEAD_LINES = 1 << 16, 50
 _BLOCK = 1 << 17  # Bytes scanned at once, few enough to stay in the processor's cache
 
 
-def read_large_text(source: Source, options: ReadOptions, expected: Expected) -> Body | None:
+def read_large_text(source: Source, options: ReadOptions, expected: Expected, names: list[str] | None = None) -> Body | None:
     """The file's table, with some columns already numbers; None if the file is not that plain."""
     content = source.content
     lines = re.match(rb"(?:[^\n]*+\n){%d}" % HEAD_LINES, content)
@@ -46,7 +46,7 @@ def read_large_text(source: Source, options: ReadOptions, expected: Expected) ->
         return None
     try:
         grid = split_text(replace(source, content=content[:end], continued=True), options)
-        top = find_top(grid, options, expected)
+        top = find_top(grid, options, expected, names)
         if top is None or not grid.regular or not grid.dialect["encoding"].startswith("utf-8"):
             return None
         head = find_body(replace(grid, notes=[]), top, replace(options, skip_bottom=0))
@@ -63,7 +63,7 @@ def _read_like(
 ) -> Body | None:
     """Read the whole file as its head is laid out."""
     has_header, separator = top.header is not None, head.grid.dialect["separator"]
-    first_line = head.grid.lines[top.row + has_header]
+    first_line = head.grid.lines[top.start]
     split = partial(
         pl.read_csv,
         source.path if source.path and isinstance(source.content, mmap) else source.raw,
@@ -84,7 +84,7 @@ def _read_like(
     cells = read(schema=schema, null_values=absent or None)
     grid = replace(head.grid, cells=cells, first_line=first_line, count_cells=None)
     grid.multiline, grid.continued = True, source.continued
-    body = find_body(grid, replace(top, row=-has_header), options)
+    body = find_body(grid, replace(top, row=-1, start=0), options)
     left_out = cells.height - body.cells.height
     if body.cells.width != cells.width or (left_out and absent and _drops_missing(source, body)):
         return None

@@ -113,14 +113,14 @@ def with_types(body: Body, options: ReadOptions, expected: Expected, needed: Nee
     return Reading(name, typed.table, typed.formats, notes, dialect, others, typed.problems, body)
 
 
-def find_table(file: Source, options: ReadOptions, expected: Expected) -> Body:
+def find_table(file: Source, options: ReadOptions, expected: Expected, names: list[str] | None = None) -> Body:
     """The first steps of reading: from a file's bytes to the cells of its table."""
     if options.sheet and file.format != "workbook":
         raise InputError(
             f"{file.name} is not a workbook, so it has no sheets. Leave out {option('sheet')}."
         )
     if file.format == "text":
-        if body := read_large_text(file, options, expected):
+        if body := read_large_text(file, options, expected, names):
             return body
         grid = split_text(file, options)
     elif file.format == "workbook":
@@ -131,7 +131,7 @@ def find_table(file: Source, options: ReadOptions, expected: Expected) -> Body:
         from nearwise.io.formats.typed_files import read_typed
 
         return read_typed(file, options)
-    top = find_top(grid, options, expected)
+    top = find_top(grid, options, expected, names)
     if top is None:
         raise NoRows(f"{grid.title} is empty.")
     return find_body(grid, top, options)

@@ -26,7 +26,9 @@ def decode(source: Source, encoding: str | None) -> tuple[str, str]:
             ) from error
     decoded = UnicodeDammit(source.raw, user_encodings=["utf-8", "cp1252"])
     found = decoded.original_encoding or "utf-8"
-    if source.raw and decoded.contains_replacement_characters:
+    # Any other is a guess by chardet or charset-normalizer, which the decoder asks if installed.
+    is_known = found in ("utf-8", "cp1252", decoded.detector.sniffed_encoding)
+    if source.raw and (decoded.contains_replacement_characters or not is_known):
         raise InputError(
             f"{source.name} is not text in UTF-8, UTF-16 or Windows-1252, nor any other kind of "
             f"table that nearwise reads. If it is text, give its {option('encoding')}."

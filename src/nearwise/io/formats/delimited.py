@@ -11,7 +11,7 @@ import polars as pl
 from nearwise.errors import InputError, option
 from nearwise.io.formats.decoding import decode
 from nearwise.io.formats.formulas import unguarded
-from nearwise.io.formats.separators import GAP, find_separator
+from nearwise.io.formats.separators import GAP, find_separator, without_padding
 from nearwise.io.formats.sources import Source
 from nearwise.io.grid import Grid
 from nearwise.io.limits import MAX_CELL_BYTES, MAX_COLUMNS, check_shape, long_cell
@@ -36,8 +36,9 @@ def split_text(source: Source, options: ReadOptions) -> Grid:
     # R's write.table and MySQL write \" for a quote within a cell, where the standard has "".
     if options.quote_char == '"' and "\\" in text and _ESCAPED.search(text):
         text = re.sub(r'\\[\\"]', lambda found: found[0].replace('\\"', '""'), text)
+    length, text = len(text), without_padding(text, _head(text), separator)
     if separator is None:
-        separator = find_separator(text[:HEAD].rpartition("\n")[0] if len(text) > HEAD else text)
+        separator = find_separator(_head(text))
     first_line = source.lines_before + skipped + 1
     quote = "'" if options.quote is None and _SINGLE_QUOTED.match(text) else options.quote_char
     splitter = _Splitter(source.name, text, separator, quote, first_line)
@@ -51,8 +52,12 @@ def split_text(source: Source, options: ReadOptions) -> Grid:
         continued=source.continued,
         count_cells=splitter.count_cells,
         multiline=bool(quote) and quote in text,
-        regular=len(separator) == 1 and quote == options.quote_char and not splitter.widths,
+        regular=len(separator) == 1 and quote == options.quote_char and not splitter.widths and len(text) == length,
     )
+
+
+def _head(text: str) -> str:
+    return text[:HEAD].rpartition("\n")[0] if len(text) > HEAD else text
 
 
 def _guessed(encoding: str) -> Note:

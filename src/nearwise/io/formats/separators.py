@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from statistics import mode
 
 GAP = "  "
 SEPARATORS = "\t;|,"  # A tie goes to the earlier, since commas also sit inside numbers.
@@ -38,6 +39,20 @@ def find_separator(head: str) -> str:
     return best
 
 
+def without_padding(text: str, head: str, separator: str | None) -> str:
+    """Take off the separators of another kind with which a spreadsheet has padded the lines.
+
+    >>> without_padding(text := "a;b,,\\n1,5;2,\\n", text, None)
+    'a;b\\n1,5;2\\n'
+    """
+    mark = head.partition("\n")[0].rstrip("\r")[-1:]
+    if mark not in (",", ";"):
+        return text
+    padding = re.compile(rf"(?m)(?<!{mark}){mark}++(?=\r?$)")
+    found = find_separator(padding.sub("", head)) if separator is None else separator
+    return padding.sub("", text) if found in set(SEPARATORS) - {mark} else text
+
+
 def _evenness(widths: list[int]) -> tuple[float, int]:
     """From 0 to 1, how many lines split at all and how many split alike; and their usual width."""
     split = Counter(width for width in widths if width > 1)
@@ -48,9 +63,14 @@ def _evenness(widths: list[int]) -> tuple[float, int]:
 
 
 def _is_aligned(lines: list[str]) -> bool:
-    gaps = {len(re.findall(r"\S {2,}(?=\S)", line)) for line in lines}
-    words = {len(line.split()) for line in lines}
-    return len(gaps) == 1 and 0 not in gaps and len(words) > 1
+    """Whether most lines have as many wide gaps as each other, but not as many words."""
+    gaps = [len(re.findall(r"\S {2,}(?=\S)", line)) for line in lines]
+    usual = mode(gaps)
+    words = [len(line.split()) for line, count in zip(lines, gaps, strict=True) if count == usual]
+    # Any others must be titles or notes, which lie at the ends.
+    first = gaps.index(usual)
+    is_run = set(gaps[first : first + len(words)]) == {usual} and len(words) > 0.7 * len(lines)
+    return usual > 0 and is_run and len(set(words)) > 1
 
 
 def _is_spaced(lines: list[str], rival: float, tab_width: int) -> bool:

@@ -7,13 +7,15 @@ import polars as pl
 
 from nearwise.errors import InputError, option
 from nearwise.io.formats.separators import GAP
-from nearwise.io.grid import Body, Grid, blank, distinct_names
-from nearwise.io.layout.header import Top
-from nearwise.io.layout.non_data import NonData, find_non_data
+from nearwise.io.grid import Body, Grid, blank, distinct_names, texts
+from nearwise.io.layout.header import Top, is_word, value_columns
+from nearwise.io.layout.non_data import NonData, blank_rows, find_non_data
 from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
 from nearwise.io.text import quoted
 from nearwise.wording import counted
+
+_MAX_STRAY_SHARE = 0.2  # Unnamed cells in more of the rows than this are a column.
 
 
 class NoRows(InputError):
@@ -22,7 +24,7 @@ class NoRows(InputError):
 
 def find_body(grid: Grid, top: Top, options: ReadOptions) -> Body:
     """Leave out titles, blank rows, repeated headers, totals, footnotes and empty columns."""
-    start = top.row + (top.header is not None)
+    start = top.start
     rows = pl.int_range(start, grid.cells.height, eager=True)
     cells = grid.cells.slice(start)
     if options.skip_line:
@@ -47,7 +49,7 @@ def find_body(grid: Grid, top: Top, options: ReadOptions) -> Body:
     if len(non_data.blanks) and not (rows.gather(others) < body.rows[-1]).any():
         _record_blanks(body, rows.gather(non_data.blanks))
     if grid.continued and top.row >= 0:
-        body.header_lines = (grid.lines[top.row], grid.lines[start])
+        body.header_lines = (grid.lines[top.row], grid.lines[top.row + bool(top.header)])
     return _with_names(body, top)
 
 
@@ -78,8 +80,12 @@ def _record_blanks(body: Body, blanks: pl.Series) -> None:
 def _with_names(body: Body, top: Top) -> Body:
     cells, header = body.cells, top.header or [""] * body.cells.width
     used = [i for i, name in enumerate(header) if name or not blank(cells.to_series(i)).all()]
+    body.header = top.header
     if top.header is None:  # Columns that are known by position keep it, even if empty.
         used = list(range(used[-1] + 1 if used else 1))
+    else:
+        used = _without_strays(body, top, used)
+        cells = body.cells
     if body.grid.count_cells:
         header = _check_widths(body, top, header, used[-1] + 1)
     names = distinct_names(header[: used[-1] + 1], body.grid)
@@ -90,6 +96,36 @@ def _with_names(body: Body, top: Top) -> Body:
         remedy = f"If there should be more, check {option('separator')} and {option('quote')}."
         body.grid.notes.append(Note.plain("one_column", finding, remedy))
     return body
+
+
+def _without_strays(body: Body, top: Top, used: list[int]) -> list[int]:
+    """Leave out the few cells to the right of the last name, such as remarks and side sums."""
+    grid, cells, header = body.grid, body.cells, top.header or []
+    width = max(index for index, name in enumerate(header) if name) + 1
+    if used[-1] < width:
+        return used
+    stray = ~pl.select(pl.all_horizontal(blank(cells[:, i]) for i in used if i >= width)).to_series()
+    if stray.sum() > _MAX_STRAY_SHARE * len(stray):
+        return used
+    if grid.count_cells and used[-1] >= grid.count_cells(grid, pl.Series([top.row])).item():
+        # A separator within a cell also makes a line too long, but it pushes a value out.
+        ends = cells[:, width - 1 : width + 1]
+        pairs = texts(ends.filter(stray).unique())
+        if 0 not in value_columns(texts(ends.head(100))) or any(
+            is_word(last) or not is_word(extra) for last, extra in pairs
+        ):
+            return used
+    lines = [str(line) for line in grid.lines.gather(body.rows.filter(stray).head(6))]
+    more = f" and {stray.sum() - 5:,} more" if lines[5:] else ""
+    finding = (
+        f"Left out stray cells to the right of the table: {grid.unit}{'s' if lines[1:] else ''} "
+        f"{', '.join(lines[:5])}{more}."
+    )
+    remedy = "If they are data, give their columns names."
+    grid.notes.append(Note.plain("stray_cells", finding, remedy))
+    kept = pl.repeat(True, cells.height, eager=True).scatter(blank_rows(cells[:, :width]), False)
+    body.cells, body.rows = cells.filter(kept), body.rows.filter(kept)
+    return [index for index in used if index < width]
 
 
 def _check_widths(body: Body, top: Top, header: list[str], width: int) -> list[str]:

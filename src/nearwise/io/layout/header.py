@@ -1,10 +1,16 @@
-"""Which row names the columns, if any does."""
+"""Which row names the columns, if any does.
+
+The table is the run of rows that agree in shape and type. Rows above it that differ in shape are
+titles or prose. Those that differ only in type are its header: names, with any groups, column
+numbers and units.
+"""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from statistics import mode
 
 import polars as pl
 
@@ -21,7 +27,10 @@ _VALUE = re.compile(
 )
 # Cells that are neither values nor words
 _NEITHER = {cell for cell in MISSING_NUMBERS if not _VALUE.fullmatch(cell)}
-_ROWS = 120
+_COLUMN_NUMBER = re.compile(r"(?i)(?:v|c|col|column|field|var)?\W{0,2}(\d{1,5})\W?")
+_PERIOD = re.compile(r"\d[-/–]\d|[A-Za-z]{3}|\d\+$")  # 2019/20, Jan 2019, 15-64 or 65+
+_ROWS, _MAX_TITLES, _MAX_HEADER_ROWS = 120, 60, 4
+_BELOW = 20  # The rows that show what a column holds
 
 
 @lru_cache(4096)
@@ -56,22 +65,28 @@ def filled(row: list[str]) -> int:
 
 @dataclass(frozen=True)
 class Top:
-    """Where the table starts in its grid, and the cells of its header if it has one."""
+    """The table's first `row` in its grid, its names if it has any, and the `start` of its data."""
 
     row: int
     header: list[str] | None
+    start: int
 
 
-def find_top(grid: Grid, options: ReadOptions, expected: Collection[str]) -> Top | None:
-    """Find the header or the first row of data. None if the grid is empty."""
+def find_top(grid: Grid, options: ReadOptions, expected: Collection[str], names: list[str] | None = None) -> Top | None:
+    """Find the header or the first row of data. None if the grid is empty.
+
+    A later piece of a long file is given the `names` that its first piece had.
+    """
     places = _first_rows(grid, options)
     if not places:
         return None
+    if names:
+        return Top(places[0], (names + [""] * grid.cells.width)[: grid.cells.width], places[0] + 1)
     rows = texts(grid.cells[places])
     start, named = 0, options.header
     known = _known_header(rows, expected) if named is not False else None
     if options.skip_top is None:
-        start = known if known is not None else _count_titles(rows, places)
+        start = known if known is not None else _count_titles(_prose_joined(grid, rows, places), places)
     if named is None:
         unnamed = bool(expected) and all(re.fullmatch(r"column \d+", name) for name in expected)
         named = known == start or _is_header(grid, rows[start:], places[start], unnamed)
@@ -81,20 +96,81 @@ def find_top(grid: Grid, options: ReadOptions, expected: Collection[str]) -> Top
             )
             remedy = f"If it holds names, pass {option('header', True)}."
             grid.notes.append(Note.plain("no_header", finding, remedy))
-        elif known is None and (values := [cell for cell in rows[start] if is_value(cell)]):
+    end = start + named
+    if named and options.header is None:
+        end = start + _count_header_rows(rows[start:])
+        while known != start < end - 1 and _gives_way(rows[start], rows[start + 1]):
+            start += 1
+        if known is None and (values := [cell for cell in rows[start] if is_value(cell)]):
             finding = f"The first row is taken as names, though it holds {listed(values, 3)}."
             remedy = f"If it is data, pass {option('header', False)}."
             grid.notes.append(Note("doubtful_header", finding, remedy=remedy))
-    header = rows[start] if named else None
-    if header and start and places[start - 1] == places[start] - 1 and filled(rows[start - 1]) > 1:
-        # A name merged over two header rows is in the upper one.
-        header = [name or above for name, above in zip(header, rows[start - 1], strict=True)]
     if start:
         remedy = (
             f"If that is wrong, pass {option('skip_top')} with the number of lines to leave out."
         )
         grid.notes.append(grid.note("titles", "Left out above the table", places[:start], remedy))
-    return Top(places[start], header)
+    if not named:
+        return Top(places[start], None, places[start])
+    header = rows[start]
+    if start and places[start - 1] == places[start] - 1 and filled(rows[start - 1]) > 1:
+        header = _under_groups(header, rows[start - 1])
+    if units := places[start + 1 : end]:
+        remedy = f"If it is data, pass {option('header', True)}."
+        grid.notes.append(grid.note("units_row", "Left out as part of the header", units, remedy))
+    return Top(places[start], header, places[end - 1] + 1)
+
+
+def _count_header_rows(rows: list[list[str]]) -> int:
+    """How many rows the header has, counting the first of these."""
+    for count in range(1, min(_MAX_HEADER_ROWS, len(rows) - 2)):
+        above, row, below = rows[count - 1], rows[count], rows[count + 1 :]
+        valued = value_columns(below[_MAX_HEADER_ROWS:] or below[1:])
+        labels = [i for i, cell in enumerate(row) if cell and i not in valued]
+        words = [i for i in valued if is_word(row[i]) and row[i][0] not in "<>≤≥"]
+        if row == rows[0] or any(row[i] == other[i] for i in labels + words for other in below[2:]):
+            return count  # What recurs in its column is data.
+        if any(is_value(row[i]) for i in valued):
+            is_header = (_has_groups(above, row) and _runs_as_names(row, below, valued)) or (
+                any(is_value(row[i]) for i in labels) and _numbers_columns(row)
+            )
+        else:  # One word may be a slip in a row of data, unless it stands alone or in brackets.
+            alone = not labels and filled(above) > 1 and len(valued) == 1
+            is_header = len(words) > 1 or any(alone or row[i][0] in "([" for i in words)
+        if not is_header:
+            return count
+    return max(1, min(_MAX_HEADER_ROWS, len(rows) - 2))
+
+
+def _numbers_columns(row: list[str]) -> bool:
+    """Whether the cells count the columns: 1, 2, 3, or V1, V2, V3."""
+    found = [_COLUMN_NUMBER.fullmatch(cell) for cell in row if cell]
+    numbers = [int(number[1]) for number in found if number]
+    return len(numbers) > 1 and numbers in (list(range(n, len(found) + n)) for n in (0, 1))
+
+
+def _has_groups(upper: list[str], lower: list[str]) -> bool:
+    """Whether some cell of the upper row spans several columns of the lower."""
+    spans = zip(pairwise(upper), lower[1:], strict=True)
+    return any(name and group in ("", before) for (before, group), name in spans)
+
+
+def _gives_way(upper: list[str], lower: list[str]) -> bool:
+    """Whether the lower of two header rows has the names, and not their units."""
+    more = len({*lower, ""}) > len({*upper, ""}) and not _numbers_columns(lower)
+    return more or _has_groups(upper, lower) or _numbers_columns(upper)
+
+
+def _under_groups(names: list[str], groups: list[str]) -> list[str]:
+    """Complete the names from the row above. Those that mostly repeat take their group's too."""
+    own = [name for name, group in zip(names, groups, strict=True) if name not in ("", group)]
+    if 2 * len(set(own)) > len(own):
+        return [name or group for name, group in zip(names, groups, strict=True)]
+    spread = accumulate(groups, lambda before, group: group or before)
+    return [
+        f"{wide} {name}".strip() if name not in ("", group) else group
+        for name, group, wide in zip(names, groups, spread, strict=True)
+    ]
 
 
 def _first_rows(grid: Grid, options: ReadOptions) -> list[int]:
@@ -121,11 +197,32 @@ def _known_header(rows: list[list[str]], expected: Collection[str]) -> int | Non
     return best if enough and not any(map(is_value, names.intersection(rows[best]))) else None
 
 
+def _prose_joined(grid: Grid, rows: list[list[str]], places: list[int]) -> list[list[str]]:
+    """The rows, with each line in one cell down to the last sentence above the header.
+
+    Separators cut a sentence into more cells than the table's lines have.
+    """
+    if not grid.count_cells:
+        return rows
+    width = mode(reversed(grid.count_cells(grid, pl.Series(places)).to_list()))
+    wide = [index for index, row in enumerate(rows[:_MAX_TITLES]) if any(row[width:])]
+    valued = value_columns([row for row in rows if not any(row[width:])]) if wide else []
+    for index, row in enumerate(rows[:_MAX_TITLES] if valued else []):
+        is_full = width - 1 <= filled(row) and index not in wide
+        if is_full and index > wide[0] and not any(is_value(row[i]) for i in valued):
+            end = max(line for line in wide if line < index) + 1
+            return [[" ".join(x).strip(), *[""] * (len(x) - 1)] for x in rows[:end]] + rows[end:]
+        if is_full and all(is_value(row[i]) for i in valued) and len(valued) > 1:
+            break
+    return rows
+
+
 def _count_titles(rows: list[list[str]], places: list[int]) -> int:
     """How many rows lie above the table. `places` says where the rows are in the grid."""
     sizes = [filled(row) for row in rows]
-    for index in range(min(len(rows) - 1, 60)):
-        below = rows[index + 1 : index + 21]
+    candidates = range(min(len(rows) - 1, _MAX_TITLES))
+    for index in candidates:
+        below = rows[index + 1 : index + 1 + _BELOW]
         valued = value_columns(below)
         if not _may_be_names(rows[index], below, valued, places[index + 1] > places[index] + 1):
             continue
@@ -135,7 +232,10 @@ def _count_titles(rows: list[list[str]], places: list[int]) -> int:
         if above * 2 <= sizes[index] or (valued and narrower):
             return index
         break
-    # With no header to go by, only a lone word that does not recur is a title.
+    # With no header to go by, titles are narrow rows that a blank one sets off, or lone words.
+    first = next(index for index, size in enumerate(sizes) if 2 * size > mode(sizes))
+    if first and places[first] > places[first - 1] + 1:
+        return first
     for index, row in enumerate(rows[:-1]):
         lone = "".join(row)
         is_title = sizes[index] == 1 and is_word(lone) and max(sizes) > 1 + (not row[0])
@@ -147,17 +247,20 @@ def _count_titles(rows: list[list[str]], places: list[int]) -> int:
 def _may_be_names(row: list[str], below: list[list[str]], valued: list[int], spaced: bool) -> bool:
     """Whether a row could be the header of those `below`. It is `spaced` if a blank row follows."""
     words, width = sum(map(is_word, row)), filled(row) + (not row[0])  # Row names have no name.
-    used = sum(map(any, zip(*below, strict=True)))
-    if words < 2 or 2 * words <= filled(row) or width <= 0.6 * used:
+    used = sum(10 * filled(list(cells)) > len(below) for cells in zip(*below, strict=True))
+    if width <= 0.6 * used:
         return False
-    if not valued:
-        return True
+    if words < 2 or 2 * words <= filled(row) or (valued and not any(is_word(row[i]) for i in valued)):
+        return sum(bool(row[i]) for i in valued) > 1 and _runs_as_names(row, below, valued)
     # A title may have commas in it. The real header is then wider, or set apart from it.
-    rivals = [other for other in below if other != row and all(is_word(other[i]) for i in valued)]
+    rivals = [
+        other
+        for index, other in enumerate(below if valued else [])
+        if other != row and all(is_word(other[i]) for i in valued)
+        or (index < _MAX_HEADER_ROWS and words < used and _runs_as_names(other, below[index + 1 :], valued))
+    ]
     apart = spaced or row[0].startswith("#")
-    return any(is_word(row[column]) for column in valued) and not any(
-        filled(rival) > width or (apart and rival is below[0]) for rival in rivals
-    )
+    return not any(filled(rival) > width or (apart and rival is below[0]) for rival in rivals)
 
 
 def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> bool:
@@ -177,10 +280,10 @@ def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> 
         return 2 * sum(recurs) <= len(recurs)
     if any(recurs):
         return False
-    names, *others = ([row[i] for i in valued if first[i]] for row in (first, *below[:20]))
+    names = [first[i] for i in valued if first[i]]
     if len(set(names)) < len(names):
         return False
-    if _runs_evenly(names) and not any(map(_runs_evenly, others)):
+    if _runs_as_names(first, below, valued):
         return True
     return (bool(recurs) or len(below) >= 20) and _stands_out(first, below, valued)
 
@@ -197,11 +300,16 @@ def _recurring(grid: Grid, rows: list[list[str]], place: int, valued: list[int])
     return recurs
 
 
+def _runs_as_names(row: list[str], below: list[list[str]], valued: list[int]) -> bool:
+    """Whether a row's values run evenly, as those of no row below do."""
+    names, *others = ([x[i] for i in valued if is_value(row[i])] for x in (row, *below[:_BELOW]))
+    return bool(others) and _runs_evenly(names) and not any(map(_runs_evenly, others))
+
+
 def _runs_evenly(cells: list[str]) -> bool:
-    """Whether values run as the names of columns do: years, months, wavelengths, or 0, 1, 2."""
+    """Whether values run as the names of columns do: periods, bands, wavelengths, or 0, 1, 2."""
     if not all(re.fullmatch(r"\d{1,9}", cell) for cell in cells):
-        dated = all(re.match(r"\d{4}-\d\d", cell) for cell in cells)
-        return dated and len(cells) > 2 and cells == sorted(set(cells))
+        return len(cells) > 1 and all(map(_PERIOD.search, cells))
     numbers = list(map(int, cells))
     steps = {after - before for before, after in pairwise(numbers)}
     if numbers and all(1900 <= number <= 2100 for number in numbers):

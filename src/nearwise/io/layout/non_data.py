@@ -43,7 +43,7 @@ class NonData:
 def find_non_data(body: Body, header: list[str] | None, options: ReadOptions) -> NonData:
     """Find the rows under the header that are not data."""
     cells, ends = body.cells, not body.grid.continued
-    blanks = _blank_rows(cells)
+    blanks = blank_rows(cells)
     found = NonData(blanks, _repeated_headers(cells, header) if header else [])
     rows = pl.int_range(cells.height, dtype=pl.UInt32, eager=True)
     if len(blanks) or found.repeats:
@@ -69,7 +69,7 @@ def find_non_data(body: Body, header: list[str] | None, options: ReadOptions) ->
     return found
 
 
-def _blank_rows(cells: pl.DataFrame) -> pl.Series:
+def blank_rows(cells: pl.DataFrame) -> pl.Series:
     first, *others = sorted(cells, key=lambda cells: (cells.null_count(), cells.dtype == pl.String))
     rows = blank(first).arg_true()
     for column in others:

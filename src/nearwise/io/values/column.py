@@ -57,6 +57,7 @@ class TextColumn:
     format: Format = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     merge: str = ""  # An example of labels that were merged.
+    stray_row: int | None = None  # The first row whose cell does not fit the column's type.
 
     @property
     def name(self) -> str:
@@ -143,6 +144,7 @@ class TextColumn:
     def refuse_strays(self, stray: pl.Series, kind: str) -> InputError:
         """The error for the cells marked in `stray`, which are not of the column's `kind`."""
         row, body = stray.arg_true()[0], self.context.body
+        self.stray_row = row
         words = self.values.filter(stray).unique(maintain_order=True)
         reason = "its other values are"
         if self.wanted:

@@ -8,7 +8,7 @@ import polars as pl
 from nearwise.errors import option
 from nearwise.io.text import quoted
 from nearwise.io.values.column import TextColumn, Undecided, share
-from nearwise.io.values.times import microseconds
+from nearwise.io.values.times import has_dotted_times, microseconds
 
 # English, German, French, Spanish, Portuguese, Italian and Dutch. A name may be cut short.
 _MONTH_NAMES = (
@@ -102,6 +102,10 @@ def _looks_dated(column: TextColumn) -> bool:
     sample = column.sample
     if share(sample.str.contains(_LOOKS)) <= 0.5:
         return False
+    if has_dotted_times(column):  # 10.05.30 may be either, but 10.00.30 and 10.45.30 are no dates.
+        undated = share(~sample.str.contains(r"\.(?:0[1-9]|1[0-2])\.")) > 0.1
+        if undated or re.fullmatch("(?i)time|(?:uhr)?zeit|h?ora|heure|tijd", column.name):
+            return False
     if re.search("(?i)dat|day|month|monat", column.name):
         return True
     if share(sample.str.contains(BARE_MONTH)) > 0.5:  # An exchange rate keeps to 1.19 and 1.20.

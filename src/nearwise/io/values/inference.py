@@ -74,7 +74,7 @@ def type_columns(
     context.all_seen = True
     outcomes |= _attempts([column for column in columns if outcomes[column.name] is None])
     problems = {name: str(x) for name, x in outcomes.items() if isinstance(x, InputError)}
-    if errors := [problem for name, problem in problems.items() if needed(name)]:
+    if errors := _errors([x for x in columns if x.name in problems and needed(x.name)], problems):
         if len(errors) > _MAX_ERRORS:
             errors[_MAX_ERRORS:] = [f"And so on, in {len(errors):,} columns."]
         raise InputError("\n".join(errors))
@@ -86,6 +86,25 @@ def type_columns(
         _notes([column for column in columns if not needed(column.name)]),
         problems,
     )
+
+
+def _errors(columns: list[TextColumn], problems: Mapping[str, str]) -> list[str]:
+    """The columns' errors, with one for all that fail on the same line of a sheet or text file."""
+    errors = []
+    for row in dict.fromkeys(column.stray_row for column in columns):
+        failed = [column for column in columns if column.stray_row == row]
+        body = failed[0].context.body
+        if row is None or len(failed) == 1 or body.grid.dialect["format"] not in ("text", "workbook"):
+            errors += [problems[column.name] for column in failed]
+            continue
+        words = list(dict.fromkeys(column.values[row][:200] for column in failed))
+        errors.append(
+            f"{body.place(row)}: {quoted(failed[0].name)} holds {quoted(words[0])}, and in all "
+            f"{len(failed):,} cells do not fit their columns ({listed((x.name for x in failed), 4)}). "
+            f"If the {body.grid.unit} is not data, pass {option('skip_line', body.line(row))}. "
+            f"If it is, correct it or pass {option('missing', words[:5])}."
+        )
+    return errors
 
 
 def _notes(columns: list[TextColumn]) -> list[Note]:

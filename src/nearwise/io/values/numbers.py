@@ -2,10 +2,11 @@
 
 import polars as pl
 
-from nearwise.errors import option
+from nearwise.errors import listed, option
 from nearwise.io.text import quoted
 from nearwise.io.values.column import FEW_LEVELS, TextColumn, share
 from nearwise.io.values.decimal_marks import settle_mark
+from nearwise.io.values.missing import STARS
 from nearwise.io.values.numerals import EITHER, NUMBER, POINT_MAY_GROUP, cast, parse
 from nearwise.io.values.percentages import is_fraction
 from nearwise.io.values.units import (
@@ -19,6 +20,7 @@ from nearwise.io.values.units import (
 _OCTET = "(?:[01]?[0-9]{1,2}|2[0-4][0-9]|25[0-5])"
 # What could be numbers, but is not if the whole column is like it: the ages 50-, an IP address.
 _LOOKALIKE = rf"^[0-9]+-$|^{_OCTET}(?:\.{_OCTET}){{3}}$"
+_FOOTNOTE = r"([0-9%]) ?[*#†‡]{1,3}$"
 
 
 def to_numbers(column: TextColumn) -> pl.Series | None:
@@ -32,6 +34,11 @@ def to_numbers(column: TextColumn) -> pl.Series | None:
     if unit and numbers is None:
         column.replace(cells)
         column.format, column.notes = {}, []
+    if numbers is not None and numbers.null_count() > cells.null_count():
+        absent = cells.filter(numbers.is_null()).unique().str.strip_chars().drop_nulls()
+        if stars := sorted(STARS.intersection(absent) - column.markers("missing")):
+            finding = f"In {quoted(column.name)}, {listed(stars, 3)} is read as missing."
+            column.note("stars", finding, quotes_cells=False)
     return numbers
 
 
@@ -56,10 +63,27 @@ def _converted(column: TextColumn) -> pl.Series | None:
         mark = max(fits, key=lambda mark: fits[mark].sum())
         proven = fits["."].sum() != fits[","].sum()
         if not fits[mark].all():
+            if _took_off_footnotes(column, ~fits[mark], mark):
+                return _converted(column)
             if not column.wanted and _are_labels(column, ~fits[mark]):
                 return None
             raise column.refuse_strays(~fits[mark], "numbers")
     return _formatted(column, mark, proven)
+
+
+def _took_off_footnotes(column: TextColumn, stray: pl.Series, mark: str) -> bool:
+    """Go on with 36.7 for 36.7*, if such marks are all that keeps a few cells from being numbers."""
+    marked = column.values.filter(stray)
+    bare = column.values.str.replace(_FOOTNOTE, "$1")
+    if not bare.filter(stray).str.contains(NUMBER[mark]).all() or (share(stray) > 0.5 and not column.wanted):
+        return False
+    column.note(
+        "footnote_marks",
+        f"In {quoted(column.name)}, values such as {quoted(marked[0])} are read without their mark.",
+        f"For labels, pass {option('as_text', column.name)}.",
+    )
+    column.replace(bare)
+    return True
 
 
 def _plain(column: TextColumn, numbers: pl.Series) -> pl.Series | None:

@@ -15,14 +15,17 @@ _CLOCK = (
     r" ?(?:(?<half>[AaPp])\.?[Mm]\.?)?"
     rf" ?(?:Uhr|(?<zone>{'|'.join(_ZONES)})|(?<zh>[-+][0-9]{{2}}):?(?<zm>[0-9]{{2}})?)?"
 )
+_DOTTED = r"^([01]?[0-9]|2[0-3])\.([0-5][0-9])\.([0-5][0-9](?:[.,][0-9]+)?)$"
 _DAY_LENGTH = 86_400_000_000  # in microseconds
 
 
 def to_times(column: TextColumn) -> pl.Series | None:
     """The column as times of day or, past 24 hours, as durations; None if it holds neither."""
-    if not column.wanted and share(column.sample.str.contains(f"^{_CLOCK}$")) <= 0.9:
+    dotted = has_dotted_times(column)
+    if not (column.wanted or dotted) and share(column.sample.str.contains(f"^{_CLOCK}$")) <= 0.9:
         return None
-    lengths = microseconds(column.values, within_day=column.wanted == "time")
+    clocks = column.values.str.replace(_DOTTED, "$1:$2:$3") if dotted or column.wanted else column.values
+    lengths = microseconds(clocks, within_day=column.wanted == "time")
     stray = lengths.is_null() & column.values.is_not_null()
     if stray.any():
         raise column.refuse_strays(stray, "times")
@@ -33,6 +36,12 @@ def to_times(column: TextColumn) -> pl.Series | None:
     if column.wanted or column.sample.n_unique() > FEW_LEVELS:  # A few, like 70:30, are labels.
         return lengths.cast(pl.Duration("us"))
     return None
+
+
+def has_dotted_times(column: TextColumn) -> bool:
+    """Whether the cells could be times such as 18.05.00. The version 1.10.12 pads with no zero."""
+    sample = column.sample
+    return share(sample.str.contains(_DOTTED)) > 0.9 and sample.str.contains(r"\b0[0-9]").any()
 
 
 def microseconds(clocks: pl.Series, within_day: bool) -> pl.Series:

@@ -42,7 +42,7 @@ def workbook(sheets: Mapping[str, pl.DataFrame]) -> bytes:
     import xlsxwriter
 
     packed = io.BytesIO()
-    settings = {"in_memory": True, "remove_timezone": True}
+    settings = {"in_memory": True, "remove_timezone": True, "use_zip64": True}
     book = xlsxwriter.Workbook(packed, settings)
     bold = book.add_format({"bold": True})
     styles: dict[object, object] = {
