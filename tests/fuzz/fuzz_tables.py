@@ -20,6 +20,7 @@ from functools import cache
 from pathlib import Path
 
 import polars as pl
+import xlsxwriter
 
 from nearwise import InputError
 from nearwise.io import ReadOptions, batches, large_text, read, writing_batches
@@ -32,6 +33,7 @@ FAMILIES = [
     ["$5", "($1,200)", "5 €", "R$ 1,50", "$ -", "12%", "(5%)", "5-", "kr 3", "12 kg", "- USD 1"],
     ["2024-01-31", "01/02/2024", "31.1.24", "Feb 30, 2024", "20240131", "0000-00-00", "45352"],
     ["2024-01-31 10:00:00", "1/2/24 1:05 PM", "9999-12-31T23:59-11:00", "10:30", "99:59:59.9"],
+    ["2019", "2020", "(1)", "V2", "[kg]", "15-64", "***", "3.5*", "10.45.00", "01.02.03", ",,"],
     ["true", "FALSE", "yes", "WAHR"],
     ["a", "A ", "b c", "Total", "Mean", "Source: x", "Süd", "İ", "=1", '5"', "a\nb", "#", "----"],
     ["", " ", "NA", "?", "-", "#N/A", "nan", "\x1b", "\x1c", "\ufeff", "\xa0", "\r", "^a$", "*"],
@@ -66,6 +68,15 @@ def valid_files() -> dict[str, bytes]:
     for format in ("csv", "excel", "parquet", "ipc", "ipc_stream", "ndjson", "json"):
         getattr(table, f"write_{format}")(file := io.BytesIO())
         files[format] = file.getvalue()
+    samples = Path(__file__).parents[1] / "files"
+    for name in ("small.arff", "aligned.txt", "titles-then-years.csv", "one-label.sav"):
+        files[name] = (samples / name).read_bytes()
+    files["rda"] = gzip.decompress((samples / "visits.rda").read_bytes())
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        table.write_excel(book, sheet := book.add_worksheet())
+        sheet.merge_range("D2:D4", "merged")
+        sheet.write_formula("E2", "=A2", None, "#N/A")
+    files["merged"] = file.getvalue()
     try:
         import pyreadstat
     except ImportError:

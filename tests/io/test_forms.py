@@ -200,8 +200,8 @@ def test_value_labels_take_the_place_of_codes(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", ["sav", "dta", "xport"])
 def test_statistical_files_keep_dates_and_missing_values(claims, tmp_path, suffix):
     write = getattr(pytest.importorskip("pyreadstat"), f"write_{suffix}")
-    table = claims.drop("open").cast({"age": pl.Float64})
-    write(table, path := tmp_path / f"claims.{suffix}")
+    table = claims.drop("open")
+    write(table.cast({"age": pl.Float64}), path := tmp_path / f"claims.{suffix}")
     assert_frame_equal(read_table(path), table)
 
 

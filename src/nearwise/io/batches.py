@@ -10,7 +10,6 @@ import polars as pl
 
 from nearwise.errors import InputError, listed, option
 from nearwise.io.formats.decoding import with_byte_newlines
-from nearwise.io.formats.parquet_batches import parquet_bodies
 from nearwise.io.formats.sources import Readable, Source, format_of, opened, unpacked
 from nearwise.io.formats.streams import BLOCK, Stream, pieces
 from nearwise.io.grid import Body
@@ -96,13 +95,13 @@ def _bodies(
 ) -> Iterator[tuple[Body, float | None]]:
     """Each batch's cells, with the fraction of the file that is read."""
     if isinstance(source, str | os.PathLike) and os.fspath(source) != "-" and Path(source).is_dir():
-        yield from parquet_bodies(Path(source), BATCH_CELLS)
+        yield from _parquet_bodies(Path(source))
         return
     with opened(source) as (name, path, file):
         head = file.read(BLOCK)
         size = path.stat().st_size if path and path.is_file() else None
         if path and size and format_of(name, head, path) == "Parquet":
-            yield from parquet_bodies(path, BATCH_CELLS)
+            yield from _parquet_bodies(path)
         elif len(head) < BLOCK or isinstance(head, str):
             yield find_table(unpacked(name, path, head + file.read()), options, expected), 1.0
         else:
@@ -111,6 +110,12 @@ def _bodies(
             for body in _stream_bodies(stream, path, options, expected):
                 done = min(stream.done / size, 0.999) if size else None
                 yield body, done if body.grid.continued else 1.0
+
+
+def _parquet_bodies(path: Path) -> Iterator[tuple[Body, float]]:
+    from nearwise.io.formats.parquet_batches import parquet_bodies  # pyarrow loads slowly.
+
+    return parquet_bodies(path, BATCH_CELLS)
 
 
 def _stream_bodies(

@@ -34,7 +34,9 @@ HEAD_BYTES, HEAD_LINES = 1 << 16, 50
 _BLOCK = 1 << 17  # Bytes scanned at once, few enough to stay in the processor's cache
 
 
-def read_large_text(source: Source, options: ReadOptions, expected: Expected, names: list[str] | None = None) -> Body | None:
+def read_large_text(
+    source: Source, options: ReadOptions, expected: Expected, names: list[str] | None = None
+) -> Body | None:
     """The file's table, with some columns already numbers; None if the file is not that plain."""
     content = source.content
     lines = re.match(rb"(?:[^\n]*+\n){%d}" % HEAD_LINES, content)
@@ -75,7 +77,8 @@ def _read_like(
     )
 
     def read(**settings: Any) -> pl.DataFrame:
-        return unguarded(split(**settings))
+        cells = split(**settings)
+        return unguarded(cells) if source.content.find(b"'") >= 0 else cells
 
     absent = _missing_markers(head.cells, source, options, expected)
     schema = _schema(head.cells, absent, source, options, expected)

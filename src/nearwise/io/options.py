@@ -30,6 +30,7 @@ class ReadOptions:
     ----------
     sheet
         The workbook's sheet, by name or by number from 1. By default the first with a table.
+        In an R file, the name of a data frame.
     encoding
         The text encoding, such as cp1250. By default UTF-8, UTF-16 or Windows-1252.
     separator

@@ -113,9 +113,11 @@ def with_types(body: Body, options: ReadOptions, expected: Expected, needed: Nee
     return Reading(name, typed.table, typed.formats, notes, dialect, others, typed.problems, body)
 
 
-def find_table(file: Source, options: ReadOptions, expected: Expected, names: list[str] | None = None) -> Body:
+def find_table(
+    file: Source, options: ReadOptions, expected: Expected, names: list[str] | None = None
+) -> Body:
     """The first steps of reading: from a file's bytes to the cells of its table."""
-    if options.sheet and file.format != "workbook":
+    if options.sheet and file.format not in ("workbook", "R"):
         raise InputError(
             f"{file.name} is not a workbook, so it has no sheets. Leave out {option('sheet')}."
         )
@@ -130,7 +132,7 @@ def find_table(file: Source, options: ReadOptions, expected: Expected, names: li
     else:
         from nearwise.io.formats.typed_files import read_typed
 
-        return read_typed(file, options)
+        return read_typed(file, options, expected)
     top = find_top(grid, options, expected, names)
     if top is None:
         raise NoRows(f"{grid.title} is empty.")
@@ -140,9 +142,9 @@ def find_table(file: Source, options: ReadOptions, expected: Expected, names: li
 def read_table(source: Readable, **options: Any) -> pl.DataFrame:
     """Read a table as people save it, into typed columns.
 
-    Reads separated text (also gzipped), xlsx, xls, ods, Parquet, Arrow, JSON Lines and, with
-    ``pyreadstat`` installed, SAS, SPSS and Stata. Titles, totals and footnotes are left out.
-    Each such guess is reported as a `Notice`.
+    Reads separated text (also compressed), xlsx, xls, ods, Parquet, Arrow, JSON Lines, ARFF and,
+    with ``nearwise[stats]`` installed, R, SAS, SPSS and Stata. Titles, totals and footnotes are
+    left out. Each such guess is reported as a `Notice`.
 
     Parameters
     ----------

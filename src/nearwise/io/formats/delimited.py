@@ -52,7 +52,10 @@ def split_text(source: Source, options: ReadOptions) -> Grid:
         continued=source.continued,
         count_cells=splitter.count_cells,
         multiline=bool(quote) and quote in text,
-        regular=len(separator) == 1 and quote == options.quote_char and not splitter.widths and len(text) == length,
+        regular=len(separator) == 1
+        and quote == options.quote_char
+        and not splitter.widths
+        and len(text) == length,
     )
 
 

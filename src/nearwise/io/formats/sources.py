@@ -1,8 +1,11 @@
 """Fetching a file's bytes, and telling its format from them."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +20,13 @@ from nearwise.io.limits import check_unpacked
 from nearwise.io.text import printable
 
 Readable = str | os.PathLike[str] | IO[bytes] | IO[str]
-GZIP = b"\x1f\x8b"
+_PACKERS: dict[bytes, tuple[str, Any]] = {
+    b"\x1f\x8b": ("gzip", gzip.open),
+    b"\xfd7zXZ": ("xz", lzma.open),
+    **{b"BZh%d1AY" % level: ("bzip2", bz2.open) for level in range(1, 10)},
+}
+PACKED = tuple(_PACKERS)
+_HEAD = 1 << 17  # Enough to see past the comments that open an ARFF file
 
 # Files are often misnamed (an "xls" that is tab-separated text), so their first bytes decide.
 _SIGNATURES = {
@@ -32,13 +41,33 @@ _SIGNATURES = {
     bytes(12) + b"\xc2\xea\x81\x60": "SAS",
     b"HEADER RECORD*******LIB": "SAS transport",
 }
-_UNSIGNED = {".dta": "Stata", ".por": "SPSS portable", ".parquet": "Parquet"}
+_OPENINGS = {
+    "R": re.compile(rb"RD[XAB][23]\r?\n[XAB]\r?\n|X\n\0\0\0[\2\3]|B\n[\2\3]\0\0\0"),
+    "ARFF": re.compile(rb"(?i)(?:\xef\xbb\xbf)?(?:\s*+%[^\r\n]*+)*+\s*+@relation\s"),
+}
+_UNSIGNED = {".dta": "Stata", ".por": "SPSS portable", ".parquet": "Parquet", ".rds": "R"}
+_SAVE = "Save the table as CSV, xlsx or Parquet."
+_JMP = "a JMP table", "In JMP, choose File > Export and save it as CSV or xlsx."
+_MINITAB = "a Minitab file", "In Minitab, choose File > Save Worksheet As, and CSV or xlsx."
+# By suffix, since several of these are zip or OLE files, as workbooks are.
+_PROGRAMS = {
+    ".jmp": _JMP,
+    **dict.fromkeys([".mpx", ".mwx", ".mpj", ".mtw"], _MINITAB),
+    **dict.fromkeys([".mdb", ".accdb"], ("an Access database", "Export the table as xlsx.")),
+    ".numbers": ("a Numbers spreadsheet", "In Numbers, choose File > Export To > Excel."),
+    **dict.fromkeys([".omv", ".jasp"], ("a jamovi or JASP file", "Export its data as CSV.")),
+    ".docx": ("a Word document", _SAVE),
+}
 _FOREIGN = {
     b"%PDF-": "a PDF document",
     b"<?xml": "an XML document",
     (b"<html", b"<!doctype", b"<table", b"<HTML", b"<!DOCTYPE", b"<TABLE"): "a web page",
-    b"\xfd7zXZ": "packed with xz",
-    b"BZh91AY": "packed with bzip2",
+    b"SQLite format 3\0": "an SQLite database",
+    b"\x89HDF": "an HDF5 file",
+    (b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT"): "a MATLAB file",
+    b"\x93NUMPY": "a NumPy array",
+    (b"\x80\x04\x95", b"\x80\x05\x95"): "a Python pickle",
+    b"Obj\x01": "an Avro file",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
 }
 
@@ -84,42 +113,49 @@ def opened(source: Readable) -> Iterator[tuple[str, Path | None, IO[Any]]]:
 def fetch(source: Readable, copy: bool) -> Source:
     """Read a whole file or, unless it must be a `copy`, map it into memory."""
     with opened(source) as (name, path, file):
+        content = None
         if not copy and path and path.is_file():
-            format = format_of(name, head := file.peek(200), path)  # type: ignore[attr-defined]
-            if head and not head.startswith(GZIP):
-                with suppress(OSError, ValueError):  # Not every drive can map.
-                    return Source(name, mmap(file.fileno(), 0, access=ACCESS_READ), format, path)
+            with suppress(OSError, ValueError):  # Not every drive can map, nor an empty file.
+                content = mmap(file.fileno(), 0, access=ACCESS_READ)
+        if content and not (head := content[:_HEAD]).startswith(PACKED):
+            return Source(name, content, format_of(name, head, path), path)
         return unpacked(name, path, file.read())
 
 
 def unpacked(name: str, path: Path | None, content: bytes | str) -> Source:
-    """The source whose file has this content, gzipped or not."""
+    """The source whose file has this content, compressed or not."""
     raw = content.encode() if isinstance(content, str) else content
-    if raw.startswith(GZIP):
+    if raw.startswith(PACKED):
         plain = io.BytesIO()
-        for block in unpack(name, io.BytesIO(raw)):
+        for block in unpack(name, raw, io.BytesIO(raw)):
             plain.write(block)
             check_unpacked(name, plain.tell(), len(raw), "Unpack it first.")
         raw = plain.getvalue()
     return Source(name, raw, format_of(name, raw, path), path)
 
 
-def unpack(name: str, packed: Any) -> Iterator[bytes]:
-    """The contents of a gzip stream, in blocks."""
-    with damage_reported(name, "gzip"), gzip.GzipFile(fileobj=packed, mode="rb") as file:
+def unpack(name: str, head: bytes, packed: Any) -> Iterator[bytes]:
+    """The contents of a compressed stream that begins with `head`, in blocks."""
+    kind, reader = next(packer for start, packer in _PACKERS.items() if head.startswith(start))
+    with damage_reported(name, kind), reader(packed) as file:
         while block := file.read(1 << 20):
             yield block
 
 
 def format_of(name: str, raw: bytes, path: Path | None) -> str:
     """The format of a file that begins with these bytes."""
+    if path and (program := _PROGRAMS.get(path.suffix.lower())):
+        raise InputError(f"{name} is {program[0]}, which nearwise does not read. {program[1]}")
+    for found, opening in _OPENINGS.items():
+        if opening.match(raw):
+            return found
     for signature, found in _SIGNATURES.items():
         if raw.startswith(signature):
             return found
     start = raw[:200].removeprefix(b"\xef\xbb\xbf").lstrip()
     for signatures, found in _FOREIGN.items():
         if start.startswith(signatures):  # type: ignore[arg-type]
-            raise InputError(f"{name} is {found}. Save the table as CSV, xlsx or Parquet.")
+            raise InputError(f"{name} is {found}. {_SAVE}")
     if start.translate(None, b" \t\r\n\0\xfe\xff").startswith((b'{"', b'[{"')):
         return "JSON"
     return _UNSIGNED.get(path.suffix.lower(), "text") if path and raw else "text"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import IO
 
 from nearwise.errors import InputError
-from nearwise.io.formats.sources import GZIP, unpack
+from nearwise.io.formats.sources import PACKED, unpack
 from nearwise.io.limits import MAX_CELL_BYTES, check_unpacked
 
 BLOCK = 1 << 20
@@ -17,7 +17,7 @@ class Stream:
 
     def __init__(self, name: str, head: bytes, file: IO[bytes]) -> None:
         self.name, self.head, self.file = name, io.BytesIO(head), file
-        self.packed, self.done = head.startswith(GZIP), 0
+        self.packed, self.done = head.startswith(PACKED), 0
 
     def read(self, size: int) -> bytes:
         block = self.head.read(size) or self.file.read(size)
@@ -30,7 +30,7 @@ class Stream:
             yield from iter(lambda: self.read(BLOCK), b"")
             return
         size = 0
-        for block in unpack(self.name, self):
+        for block in unpack(self.name, self.head.getvalue(), self):
             size += len(block)
             check_unpacked(self.name, size, self.done, "Unpack it first.", streamed=True)
             yield block
@@ -39,7 +39,7 @@ class Stream:
         """Refuse a file that is packed past the limit now, not after hours of work on it."""
         if self.packed:
             head, size = self.head.getvalue(), 0
-            for block in _until_damaged(unpack(self.name, io.BytesIO(head))):
+            for block in _until_damaged(unpack(self.name, head, io.BytesIO(head))):
                 size += len(block)
                 check_unpacked(self.name, size, len(head), "Unpack it first.")
 

@@ -1,50 +1,62 @@
-"""Files that name and type their own columns: Parquet, Arrow, JSON, SAS, SPSS and Stata."""
+"""Files that name and type their own columns: all but text and workbooks."""
 
 import io
 import re
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import polars as pl
 
 from nearwise.errors import InputError
+from nearwise.io.formats.arff import read_arff
 from nearwise.io.formats.decoding import decode
+from nearwise.io.formats.r_data import read_r
 from nearwise.io.formats.sources import Source, damage_reported
+from nearwise.io.formats.statistical import READERS, read_statistical
 from nearwise.io.grid import Body, Grid, distinct_names
 from nearwise.io.limits import check_shape
+from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
 from nearwise.io.text import quoted
-from nearwise.io.values.labels import as_text
+from nearwise.io.values.inference import Expected
 
-_STATS_READERS = {
-    "SAS": "read_sas7bdat",
-    "SAS transport": "read_xport",
-    "SPSS": "read_sav",
-    "SPSS portable": "read_por",
-    "Stata": "read_dta",
-}
-# Constant columns pack into almost nothing, so these files get more room than text does.
-_CELLS_PER_BYTE = 100
 _MAX_DEPTH = 20
 _DAYS = (-719_162, 2_932_896)  # The years 1 to 9999, counted from 1970.
 _NOT_JSON = {"NaN": "null", "Infinity": '"inf"', "-Infinity": '"-inf"'}
 _STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'
 
 
-def read_typed(source: Source, options: ReadOptions) -> Body:
+def read_typed(source: Source, options: ReadOptions, expected: Expected) -> Body:
     """The file's columns, with the types that it gives them."""
     labelled: frozenset[str] = frozenset()
+    notes: list[Note] = []
     with damage_reported(source.name, source.format):
-        if source.format in _STATS_READERS:
-            cells, labelled = _read_stats(source, options)
+        if source.format in READERS:
+            cells, labelled = read_statistical(source, options, expected, notes)
+        elif source.format == "R":
+            cells = read_r(source, options, notes)
+        elif source.format == "ARFF":
+            cells = read_arff(source, options)
         elif source.format == "JSON":
             cells = _read_json(source, options)
         else:
-            cells = _read_columnar(source)
+            from nearwise.io.formats.arrow import read_columnar  # pyarrow loads slowly.
+
+            cells = read_columnar(source)
     if not cells.height:
         raise InputError(f"{source.name} has no rows of data.")
-    return replace(typed_body(source.name, source.format, cells), labelled=labelled)
+    if source.format in (*READERS, "R", "ARFF"):
+        cells = cells.with_columns(map(_whole, cells.select(pl.col(pl.Float64))))
+    body = replace(typed_body(source.name, source.format, cells), labelled=labelled)
+    body.grid.notes += notes
+    return body
+
+
+def _whole(numbers: pl.Series) -> pl.Series:
+    """Some formats store every number as a float, which would name the classes 0.0 and 1.0."""
+    numbers = numbers.fill_nan(None)
+    is_whole = ((numbers == numbers.round()) & (numbers.abs() <= 2**53)).all()
+    return numbers.cast(pl.Int64) if is_whole else numbers
 
 
 def typed_body(name: str, format: str, cells: pl.DataFrame, rows_before: int = 0) -> Body:
@@ -61,15 +73,6 @@ def typed_body(name: str, format: str, cells: pl.DataFrame, rows_before: int = 0
                 "years 1 to 9999. Correct it."
             )
     return body
-
-
-def _read_columnar(source: Source) -> pl.DataFrame:
-    if source.format == "Arrow stream":
-        return pl.read_ipc_stream(source.raw)
-    scan = (pl.scan_parquet if source.format == "Parquet" else pl.scan_ipc)(source.raw)
-    rows, columns = scan.select(pl.len()).collect().item(), len(scan.collect_schema())
-    check_shape(source.name, rows, columns, _CELLS_PER_BYTE * len(source.raw))
-    return scan.collect()
 
 
 def _read_json(source: Source, options: ReadOptions) -> pl.DataFrame:
@@ -90,40 +93,3 @@ def _read_json(source: Source, options: ReadOptions) -> pl.DataFrame:
     while nested := [name for name, dtype in cells.schema.items() if dtype == pl.Struct]:
         cells = cells.unnest(nested, separator=".")
     return cells
-
-
-def _read_stats(source: Source, options: ReadOptions) -> tuple[pl.DataFrame, frozenset[str]]:
-    """The file's columns, and the names of those that show value labels."""
-    try:
-        import pyreadstat
-    except ImportError as error:
-        raise InputError(
-            f"{source.name} is a {source.format} file. To read it: pip install pyreadstat"
-        ) from error
-    read = getattr(pyreadstat, _STATS_READERS[source.format])
-    settings: dict[str, Any] = {"output_format": "polars"}
-    if options.encoding and source.format != "SPSS portable":
-        settings["encoding"] = options.encoding
-    _, about = read(io.BytesIO(source.raw), metadataonly=True, **settings)
-    check_shape(source.name, about.number_rows or 0, about.number_columns, 8 * len(source.raw))
-    cells, about = read(io.BytesIO(source.raw), **settings)
-    labels = about.variable_value_labels
-    if source.format == "SAS" and source.path:
-        # SAS keeps value labels in a catalogue beside the data.
-        catalogs = [source.path.with_suffix(".sas7bcat"), source.path.with_name("formats.sas7bcat")]
-        if catalog := next((path for path in catalogs if path.is_file()), None):
-            known = pyreadstat.read_sas7bcat(catalog, **settings)[1].value_labels
-            labels = {name: known.get(key) for name, key in about.variable_to_label.items()}
-    names = [x for x in cells.columns if labels.get(x) and x.strip() not in options.as_number]
-    return cells.with_columns(_labelled(cells[x], labels[x]) for x in names), frozenset(names)
-
-
-def _labelled(codes: pl.Series, labels: dict[Any, str]) -> pl.Series:
-    """Put labels in place of codes.
-
-    A code with no label stays, so an age of 99 that is labelled Refused is then reported like any
-    other word among numbers.
-    """
-    known = {str(code).removesuffix(".0"): label for code, label in labels.items()}
-    text = as_text(codes)
-    return text.replace(known) if text.is_in(list(known)).any() else codes

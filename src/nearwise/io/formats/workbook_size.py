@@ -28,28 +28,35 @@ def xlsx_extent(part: IO[bytes]) -> tuple[int, int]:
         letters, numbers = cells.struct.unnest().drop_nulls()
         if len(letters):
             rows = max(rows, numbers.cast(pl.Int64).sort()[-1])
-            columns = max(columns, *map(_column_number, letters.unique()))
+            columns = max(columns, *map(column_number, letters.unique()))
     return rows, columns
 
 
-def _column_number(letters: str) -> int:
+def column_number(letters: str) -> int:
     return sum((ord(x) - 64) * 26**place for place, x in enumerate(letters.upper()[::-1][:8]))
 
 
 def ods_extent(part: IO[bytes]) -> tuple[int, int]:
     """The rows, over all sheets, and the columns that an ods file's repeated cells stand for."""
-    done = rows = columns = row = column = 0
-    for tag in _ODS_TAG.finditer(part.read()):
+    rows, columns = {}, 0
+    for sheet, row, column, attributes in ods_cells(part.read()):
+        if b"value" in attributes or b"formula" in attributes:
+            rows[sheet], columns = row, max(columns, column)
+    return sum(rows.values()), columns
+
+
+def ods_cells(xml: bytes) -> Iterator[tuple[int, int, int, bytes]]:
+    """Each cell's sheet (from 0), the last row and column that it fills, and its attributes."""
+    sheet, row, column = -1, 0, 0
+    for tag in _ODS_TAG.finditer(xml):
         repeat = int(found[1]) if (found := _ODS_REPEAT.search(tag[2])) else 1
         if tag[1] == b"table":
-            done, rows, row = done + rows, 0, 0
+            sheet, row = sheet + 1, 0
         elif tag[1] == b"table-row":
             row, column = row + repeat, 0
         else:
             column += repeat
-            if b"value" in tag[2] or b"formula" in tag[2]:
-                rows, columns = row, max(columns, column)
-    return done + rows, columns
+            yield sheet, row, column, tag[2]
 
 
 def shared_text_size(package: zipfile.ZipFile) -> float:

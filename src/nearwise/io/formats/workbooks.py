@@ -5,16 +5,19 @@ import zipfile
 from datetime import date
 
 import fastexcel
+import numpy as np
 import polars as pl
 
 from nearwise.errors import InputError, listed, option, unknown_name
 from nearwise.io.formats.sources import Source, damage_reported
 from nearwise.io.formats.workbook_size import ods_extent, shared_text_size, xlsx_extent
+from nearwise.io.formats.workbook_xml import Range, SheetFacts, sheet_facts, with_plain_errors
 from nearwise.io.grid import Grid
 from nearwise.io.limits import check_shape, check_unpacked
 from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
 from nearwise.io.text import quoted
+from nearwise.wording import counted
 
 _REMEDY = "Save the table as CSV or Parquet."
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
@@ -24,10 +27,20 @@ def read_sheet(source: Source, options: ReadOptions) -> Grid:
     """The sheet that was asked for, or else the first visible one that holds a table."""
     with damage_reported(source.name, "workbook"):
         _check_package(source)
-        book = fastexcel.read_excel(source.raw)
-        names = book.sheet_names
-        chosen = _named_sheet(names, options.sheet) if options.sheet else _first_table(book)
-        cells, stored = _cells(book, chosen)
+        try:
+            return _read(source, source.raw, options)
+        except fastexcel.CalamineError:
+            if not source.raw.startswith(b"PK"):
+                raise
+            return _read(source, with_plain_errors(source.raw), options)
+
+
+def _read(source: Source, raw: bytes, options: ReadOptions) -> Grid:
+    book = fastexcel.read_excel(raw)
+    names = book.sheet_names
+    chosen = _named_sheet(names, options.sheet) if options.sheet else _first_table(book)
+    facts = sheet_facts(raw, names.index(chosen))
+    cells, stored = _cells(book, chosen, facts)
     skipped = options.skip_top or 0
     grid = Grid(source.name, cells.slice(skipped), first_line=skipped + 1, stored_numbers=stored)
     grid.sheet = chosen if len(names) > 1 else ""
@@ -37,6 +50,13 @@ def read_sheet(source: Source, options: ReadOptions) -> Grid:
         finding = f"Read the sheet {quoted(chosen)}"
         choice = f"{finding}; {option('sheet')} chooses among {others}."
         grid.notes.append(Note("sheet", choice, discreet=f"{finding}."))
+    if facts.uncomputed:
+        finding = (
+            f"No result is stored for {counted(len(facts.uncomputed), 'formula')}, first in row "
+            f"{facts.uncomputed[0][0] + 1}, so those cells count as missing."
+        )
+        remedy = "To compute them, open the workbook in a spreadsheet and save it again."
+        grid.notes.append(Note.plain("uncomputed_formulas", finding, remedy))
     return grid
 
 
@@ -81,37 +101,71 @@ def _first_table(book: fastexcel.ExcelReader) -> str:
     return max(heights, key=heights.__getitem__, default=book.sheet_names[0])
 
 
-def _cells(book: fastexcel.ExcelReader, name: str) -> tuple[pl.DataFrame, frozenset[int]]:
+def _cells(
+    book: fastexcel.ExcelReader, name: str, facts: SheetFacts
+) -> tuple[pl.DataFrame, frozenset[int]]:
     """The sheet as text, and the columns in which it stores numbers with decimals."""
-    text, numbers, truths = (
-        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+    sheets = [
+        book.load_sheet(name, header_row=None, skip_rows=0, dtypes=dtype)
         for dtype in ("string", "float", "boolean")
-    )
+    ]
+    text, numbers, truths = (sheet.to_polars() for sheet in sheets)
     columns, stored = {}, set()
     for index, (shown, number, truth) in enumerate(zip(text, numbers, truths, strict=True)):
         # Only real numbers convert to booleans. As text they are rounded to nine decimals.
         fractional = (truth.is_not_null() & (number != number.round())).fill_null(False)
         if fractional.any():
             stored.add(index)
-        columns[str(index)] = _without_padding(number.cast(pl.String).zip_with(fractional, shown))
-    return pl.DataFrame(columns), frozenset(stored)
+        cells = number.cast(pl.String).zip_with(fractional, shown)
+        columns[str(index)] = _without_padding(cells, facts.may_count_from_1904)
+    table = pl.DataFrame(columns)
+    if table.width and (facts.merged or facts.uncomputed):
+        table = _as_shown(table, facts, sheets[0].selected_columns[0].absolute_index)
+    return table, frozenset(stored)
 
 
-def _durations(cells: pl.Series) -> pl.Series:
-    """Excel holds 38:31 as a moment in early 1900, a year to which it gives a 29 February."""
+def _as_shown(cells: pl.DataFrame, facts: SheetFacts, first_column: int) -> pl.DataFrame:
+    """Blank the formulas that have no result, and let each merged cell fill its range."""
+    height, width = cells.shape
+    filled = np.pad(cells.select(pl.all().is_not_null()).to_numpy(), ((0, 0), (first_column, 0)))
+    # For each cell, where its value is among all cells, which are followed by one null.
+    origin = np.arange(-first_column * height, width * height).reshape(-1, height).T
+    for row, column in facts.uncomputed:
+        origin[row : row + 1, column : column + 1] = width * height
+    for top, left, bottom, right in _within(facts.merged, *origin.shape):
+        # A title or a footnote has its rows to itself, and stays one cell.
+        if filled[top, left] and filled[top : bottom + 1].sum() > 1:
+            origin[top : bottom + 1, left : right + 1] = origin[top, left]
+    values = pl.concat([*cells, pl.Series([None], dtype=pl.String)], rechunk=True)
+    return pl.DataFrame({n: values.gather(origin[:, first_column + int(n)]) for n in cells.columns})
+
+
+def _within(ranges: list[Range], height: int, width: int) -> list[Range]:
+    """The ranges that begin in the sheet's cells. Only overlapping ones can cover more of them."""
+    inside = [x for x in ranges if 0 <= x[0] < height and x[1] < width]
+    if sum(max(0, min(x[2] + 1, height) - x[0]) for x in inside) > height * width:
+        raise ValueError("its merged cells overlap")
+    return inside
+
+
+def _durations(cells: pl.Series, zero: date) -> pl.Series:
+    """Excel holds 38:31 as a moment just after its day zero. It gives 1900 a 29 February."""
     day = cells.str.head(10).str.to_date("%F", strict=False)
-    days = (day - date(1899, 12, 31)).dt.total_days().clip(0) + (day >= date(1900, 3, 1))
+    days = (day - zero).dt.total_days().clip(0) + ((day >= date(1900, 3, 1)) & (zero.year < 1900))
     return (days.cast(pl.String) + " days" + cells.str.slice(10)).fill_null(cells)
 
 
-def _without_padding(cells: pl.Series) -> pl.Series:
+def _without_padding(cells: pl.Series, may_count_from_1904: bool) -> pl.Series:
     """Take Excel's day zero off times of day, and midnight off a column of dates."""
     moments = cells.filter(cells.str.contains(r"^\d{4}-\d\d-\d\d \d\d:"))
     if not len(moments):
         return cells
-    if moments.str.contains("^1899-12-3|^1900").all() and moments.str.starts_with("1900").any():
-        return _durations(cells)
-    cells = cells.str.replace(r"^1899-12-3[01] (\d\d:)", "$1")
+    zero, near = date(1899, 12, 31), "^1899-12-3|^1900"
+    if may_count_from_1904 and moments.str.starts_with("1904").all():
+        zero, near = date(1904, 1, 1), "^1904"
+    if moments.str.contains(near).all() and (moments.str.head(10) > str(zero)).any():
+        return _durations(cells, zero)
+    cells = cells.str.replace(rf"^(?:1899-12-30|{zero}) (\d\d:)", "$1")
     if moments.str.ends_with(" 00:00:00").all():
         return cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
     return cells

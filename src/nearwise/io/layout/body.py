@@ -104,7 +104,9 @@ def _without_strays(body: Body, top: Top, used: list[int]) -> list[int]:
     width = max(index for index, name in enumerate(header) if name) + 1
     if used[-1] < width:
         return used
-    stray = ~pl.select(pl.all_horizontal(blank(cells[:, i]) for i in used if i >= width)).to_series()
+    stray = ~pl.select(
+        pl.all_horizontal(blank(cells[:, i]) for i in used if i >= width)
+    ).to_series()
     if stray.sum() > _MAX_STRAY_SHARE * len(stray):
         return used
     if grid.count_cells and used[-1] >= grid.count_cells(grid, pl.Series([top.row])).item():

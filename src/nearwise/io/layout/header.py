@@ -72,7 +72,9 @@ class Top:
     start: int
 
 
-def find_top(grid: Grid, options: ReadOptions, expected: Collection[str], names: list[str] | None = None) -> Top | None:
+def find_top(
+    grid: Grid, options: ReadOptions, expected: Collection[str], names: list[str] | None = None
+) -> Top | None:
     """Find the header or the first row of data. None if the grid is empty.
 
     A later piece of a long file is given the `names` that its first piece had.
@@ -82,11 +84,11 @@ def find_top(grid: Grid, options: ReadOptions, expected: Collection[str], names:
         return None
     if names:
         return Top(places[0], (names + [""] * grid.cells.width)[: grid.cells.width], places[0] + 1)
-    rows = texts(grid.cells[places])
+    rows = _prose_joined(grid, texts(grid.cells[places]), places)
     start, named = 0, options.header
     known = _known_header(rows, expected) if named is not False else None
     if options.skip_top is None:
-        start = known if known is not None else _count_titles(_prose_joined(grid, rows, places), places)
+        start = known if known is not None else _count_titles(rows, places)
     if named is None:
         unnamed = bool(expected) and all(re.fullmatch(r"column \d+", name) for name in expected)
         named = known == start or _is_header(grid, rows[start:], places[start], unnamed)
@@ -250,17 +252,21 @@ def _may_be_names(row: list[str], below: list[list[str]], valued: list[int], spa
     used = sum(10 * filled(list(cells)) > len(below) for cells in zip(*below, strict=True))
     if width <= 0.6 * used:
         return False
-    if words < 2 or 2 * words <= filled(row) or (valued and not any(is_word(row[i]) for i in valued)):
+    if (
+        words < 2
+        or 2 * words <= filled(row)
+        or (valued and not any(is_word(row[i]) for i in valued))
+    ):
         return sum(bool(row[i]) for i in valued) > 1 and _runs_as_names(row, below, valued)
     # A title may have commas in it. The real header is then wider, or set apart from it.
-    rivals = [
+    rivals = [other for other in below if other != row and all(is_word(other[i]) for i in valued)]
+    rivals += [
         other
-        for index, other in enumerate(below if valued else [])
-        if other != row and all(is_word(other[i]) for i in valued)
-        or (index < _MAX_HEADER_ROWS and words < used and _runs_as_names(other, below[index + 1 :], valued))
+        for index, other in enumerate(below[:_MAX_HEADER_ROWS], 1)
+        if words < used and _runs_as_names(other, below[index:], valued)
     ]
     apart = spaced or row[0].startswith("#")
-    return not any(filled(rival) > width or (apart and rival is below[0]) for rival in rivals)
+    return not valued or not any(filled(x) > width or (apart and x is below[0]) for x in rivals)
 
 
 def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> bool:

@@ -12,6 +12,7 @@ from nearwise.io.grid import Body
 from nearwise.io.limits import MAX_CELL_BYTES, long_cell
 from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
+from nearwise.io.text import quoted
 from nearwise.io.values.column import Context, Format, TextColumn, Undecided
 from nearwise.io.values.dates import to_dates
 from nearwise.io.values.labels import as_text, to_labels, to_truths
@@ -94,13 +95,18 @@ def _errors(columns: list[TextColumn], problems: Mapping[str, str]) -> list[str]
     for row in dict.fromkeys(column.stray_row for column in columns):
         failed = [column for column in columns if column.stray_row == row]
         body = failed[0].context.body
-        if row is None or len(failed) == 1 or body.grid.dialect["format"] not in ("text", "workbook"):
+        if (
+            row is None
+            or len(failed) == 1
+            or body.grid.dialect["format"] not in ("text", "workbook")
+        ):
             errors += [problems[column.name] for column in failed]
             continue
         words = list(dict.fromkeys(column.values[row][:200] for column in failed))
+        names = listed((column.name for column in failed), 4)
         errors.append(
             f"{body.place(row)}: {quoted(failed[0].name)} holds {quoted(words[0])}, and in all "
-            f"{len(failed):,} cells do not fit their columns ({listed((x.name for x in failed), 4)}). "
+            f"{len(failed):,} cells do not fit their columns ({names}). "
             f"If the {body.grid.unit} is not data, pass {option('skip_line', body.line(row))}. "
             f"If it is, correct it or pass {option('missing', words[:5])}."
         )

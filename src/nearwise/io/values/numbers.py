@@ -72,14 +72,16 @@ def _converted(column: TextColumn) -> pl.Series | None:
 
 
 def _took_off_footnotes(column: TextColumn, stray: pl.Series, mark: str) -> bool:
-    """Go on with 36.7 for 36.7*, if such marks are all that keeps a few cells from being numbers."""
+    """Go on with 36.7 for 36.7*, if only such marks keep a few cells from being numbers."""
     marked = column.values.filter(stray)
     bare = column.values.str.replace(_FOOTNOTE, "$1")
-    if not bare.filter(stray).str.contains(NUMBER[mark]).all() or (share(stray) > 0.5 and not column.wanted):
+    if not bare.filter(stray).str.contains(NUMBER[mark]).all() or (
+        share(stray) > 0.5 and not column.wanted
+    ):
         return False
     column.note(
         "footnote_marks",
-        f"In {quoted(column.name)}, values such as {quoted(marked[0])} are read without their mark.",
+        f"In {quoted(column.name)}, values such as {quoted(marked[0])} are read as numbers.",
         f"For labels, pass {option('as_text', column.name)}.",
     )
     column.replace(bare)
@@ -119,7 +121,7 @@ def _are_codes(column: TextColumn, numbers: pl.Series) -> bool:
     """Whether numerals are labels: the postcode 01234, the week 07.2024, or too long a number."""
     values = column.values
     if numbers.dtype.is_integer():
-        if column.context.dialect["format"] in ("Parquet", "Arrow", "Arrow stream"):
+        if column.context.dialect["format"] in ("Parquet", "Arrow", "Arrow stream", "R", "ARFF"):
             return not column.format  # The file's maker chose to store them as text.
         codes = values.str.starts_with("0") & (values.str.len_bytes() > 2)
     elif column.all_match("^[0-9]+$"):

@@ -24,7 +24,9 @@ def to_times(column: TextColumn) -> pl.Series | None:
     dotted = has_dotted_times(column)
     if not (column.wanted or dotted) and share(column.sample.str.contains(f"^{_CLOCK}$")) <= 0.9:
         return None
-    clocks = column.values.str.replace(_DOTTED, "$1:$2:$3") if dotted or column.wanted else column.values
+    clocks = (
+        column.values.str.replace(_DOTTED, "$1:$2:$3") if dotted or column.wanted else column.values
+    )
     lengths = microseconds(clocks, within_day=column.wanted == "time")
     stray = lengths.is_null() & column.values.is_not_null()
     if stray.any():
