@@ -57,6 +57,7 @@ def test_aligned_values_keep_their_places():
         ("kind,2018/19,2019/20,2020/21", "kind|2018/19|2019/20|2020/21"),
         ("kind,x,y,z\n,mm,kg,%", "kind|x|y|z"),
         ("kind,x,y,z\n-,mm,mm,mm", "kind|x|y|z"),
+        ("kind,x,y,z\n,-,-,-", "kind|x|y|z"),
         ("kind,x,y,z\n,,[kg],", "kind|x|y|z"),
         ("kind,x,y,z\nTS,mm,kg,s\n,Avg,Max,Avg", "kind|x|y|z"),
         ("kind,x1,x2,x3\ntext,mm,kg,s", "kind|x1|x2|x3"),
@@ -90,6 +91,12 @@ def test_a_first_row_that_may_be_data_is_not_taken_for_units(reading, first):
     assert "\n" not in str(refusal.value)
 
 
+def test_a_first_row_of_words_that_mean_missing_is_data(reading):
+    text = f"kind,x,y,z\nd,lost,lost,lost\n{ROWS}"
+    found = reading(text, missing="lost")
+    assert found.table.height == reading(text, found.formats).table.height == 31
+
+
 def test_columns_that_fail_on_one_line_share_one_error(reading):
     text = f"kind,x,y,z\n{ROWS}again,mm,kg,s\n{ROWS}"
     with pytest.raises(InputError, match=r"^the table, line 32: .* 3 cells .*--skip-line 32.*$"):
@@ -115,6 +122,12 @@ def test_a_remark_past_the_last_cell_is_left_out_but_a_shifted_value_is_refused(
     assert found.table.shape == (61, 4) and "line 32" in notes(found)["stray_cells"]
     with pytest.raises(InputError, match="more cells"):
         reading(f"kind,x,y,z\n{ROWS}d,e,1.5,2,3.5\n{ROWS}")
+
+
+def test_stray_cells_are_left_out_on_either_side_and_keep_no_row_alive(reading):
+    rows = "".join(f",{line},,\n" for line in ROWS.splitlines())
+    found = reading(f",kind,x,y,z,,\n{rows}new,d,1.5,2,3.5,,\n,,,,,,7\n{rows}")
+    assert found.table.shape == (61, 4) and "lines 32, 33" in notes(found)["stray_cells"]
 
 
 def test_a_full_column_with_no_name_is_kept(reading):

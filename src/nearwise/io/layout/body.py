@@ -15,7 +15,9 @@ from nearwise.io.options import ReadOptions
 from nearwise.io.text import quoted
 from nearwise.wording import counted
 
-_MAX_STRAY_SHARE = 0.2  # Unnamed cells in more of the rows than this are a column.
+# The share of rows past which unnamed cells are a column. Before the last name, they may well be
+# labels that are written once for each group.
+_MAX_STRAYS_BEYOND, _MAX_STRAYS_WITHIN = 0.2, 0.05
 
 
 class NoRows(InputError):
@@ -99,16 +101,18 @@ def _with_names(body: Body, top: Top) -> Body:
 
 
 def _without_strays(body: Body, top: Top, used: list[int]) -> list[int]:
-    """Leave out the few cells to the right of the last name, such as remarks and side sums."""
+    """Leave out unnamed columns of a few cells, such as remarks and sums beside the table."""
     grid, cells, header = body.grid, body.cells, top.header or []
     width = max(index for index, name in enumerate(header) if name) + 1
-    if used[-1] < width:
+    unnamed = {index: ~blank(cells.to_series(index)) for index in used if not header[index]}
+    strays = {
+        index: held
+        for index, held in unnamed.items()
+        if held.sum() <= len(held) * (_MAX_STRAYS_BEYOND if index >= width else _MAX_STRAYS_WITHIN)
+    }
+    if not strays:
         return used
-    stray = ~pl.select(
-        pl.all_horizontal(blank(cells[:, i]) for i in used if i >= width)
-    ).to_series()
-    if stray.sum() > _MAX_STRAY_SHARE * len(stray):
-        return used
+    stray = pl.select(pl.any_horizontal(strays.values())).to_series()
     if grid.count_cells and used[-1] >= grid.count_cells(grid, pl.Series([top.row])).item():
         # A separator within a cell also makes a line too long, but it pushes a value out.
         ends = cells[:, width - 1 : width + 1]
@@ -120,14 +124,15 @@ def _without_strays(body: Body, top: Top, used: list[int]) -> list[int]:
     lines = [str(line) for line in grid.lines.gather(body.rows.filter(stray).head(6))]
     more = f" and {stray.sum() - 5:,} more" if lines[5:] else ""
     finding = (
-        f"Left out stray cells to the right of the table: {grid.unit}{'s' if lines[1:] else ''} "
+        f"Left out stray cells in columns with no name: {grid.unit}{'s' if lines[1:] else ''} "
         f"{', '.join(lines[:5])}{more}."
     )
     remedy = "If they are data, give their columns names."
     grid.notes.append(Note.plain("stray_cells", finding, remedy))
-    kept = pl.repeat(True, cells.height, eager=True).scatter(blank_rows(cells[:, :width]), False)
+    used = [index for index in used if index not in strays]
+    kept = pl.repeat(True, cells.height, eager=True).scatter(blank_rows(cells[:, used]), False)
     body.cells, body.rows = cells.filter(kept), body.rows.filter(kept)
-    return [index for index in used if index < width]
+    return used
 
 
 def _check_widths(body: Body, top: Top, header: list[str], width: int) -> list[str]:

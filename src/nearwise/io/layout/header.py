@@ -18,6 +18,7 @@ from nearwise.errors import listed, option
 from nearwise.io.grid import BLANK, Grid, texts
 from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
+from nearwise.io.values.inference import Expected
 from nearwise.io.values.missing import MISSING_NUMBERS
 
 _VALUE = re.compile(
@@ -73,7 +74,7 @@ class Top:
 
 
 def find_top(
-    grid: Grid, options: ReadOptions, expected: Collection[str], names: list[str] | None = None
+    grid: Grid, options: ReadOptions, expected: Expected, names: list[str] | None = None
 ) -> Top | None:
     """Find the header or the first row of data. None if the grid is empty.
 
@@ -100,7 +101,7 @@ def find_top(
             grid.notes.append(Note.plain("no_header", finding, remedy))
     end = start + named
     if named and options.header is None:
-        end = start + _count_header_rows(rows[start:])
+        end = start + _count_header_rows(_as_told(rows[start:], options, expected))
         while known != start < end - 1 and _gives_way(rows[start], rows[start + 1]):
             start += 1
         if known is None and (values := [cell for cell in rows[start] if is_value(cell)]):
@@ -123,6 +124,13 @@ def find_top(
     return Top(places[start], header, places[end - 1] + 1)
 
 
+def _as_told(rows: list[list[str]], options: ReadOptions, expected: Expected) -> list[list[str]]:
+    """The rows, with a number for each word that an option or the model says is missing."""
+    remembered = [(format.get("missing") or "").split("\n") for format in expected.values()]
+    words = set(filter(is_word, set(options.missing).union(*remembered)))
+    return [["0.0" if cell in words else cell for cell in row] for row in rows] if words else rows
+
+
 def _count_header_rows(rows: list[list[str]]) -> int:
     """How many rows the header has, counting the first of these."""
     for count in range(1, min(_MAX_HEADER_ROWS, len(rows) - 2)):
@@ -139,6 +147,7 @@ def _count_header_rows(rows: list[list[str]]) -> int:
         else:  # One word may be a slip in a row of data, unless it stands alone or in brackets.
             alone = not labels and filled(above) > 1 and len(valued) == 1
             is_header = len(words) > 1 or any(alone or row[i][0] in "([" for i in words)
+            is_header |= len(valued) > 1 and set(row) == {"", "-"}  # Units, of which there are none
         if not is_header:
             return count
     return max(1, min(_MAX_HEADER_ROWS, len(rows) - 2))
