@@ -80,6 +80,11 @@ def test_a_header_may_hold_periods_and_span_rows(reading, titles, header, names)
     assert found.notes or "\n" not in header
 
 
+def test_column_numbers_may_look_like_data_and_a_unit_like_a_number(reading):
+    assert reading("1,2,3\na,b,c\n4,6,5\n7,9,2\n3,1,8\n").table.columns == ["a", "b", "c"]
+    assert reading("a,b,c,d\n$000,kg,m,s\n" + "4,6,5,1\n7,9,2,2\n" * 3).table.height == 6
+
+
 def test_titles_above_a_table_with_no_header_are_left_out(reading):
     assert reading(f"Source,Us\nRevised,2024-05-02\n\n{ROWS}").table.equals(reading(ROWS).table)
 

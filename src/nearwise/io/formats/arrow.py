@@ -68,7 +68,7 @@ def from_arrow(table: pa.Table, ordered: bool = True) -> pl.DataFrame:
         for field, chunks in zip(table.schema, table.columns, strict=True)
         if not (field.name in _INDEXES and pa.types.is_integer(field.type))  # Only row numbers
     ]
-    return pl.DataFrame(columns, height=table.num_rows)
+    return pl.DataFrame(columns)
 
 
 def _series(field: pa.Field, chunks: pa.ChunkedArray, about: dict, ordered: bool) -> pl.Series:

@@ -43,7 +43,7 @@ def read_typed(source: Source, options: ReadOptions, expected: Expected) -> Body
             from nearwise.io.formats.arrow import read_columnar  # pyarrow loads slowly.
 
             cells = read_columnar(source)
-    if not cells.height:
+    if cells.width and not cells.height:
         raise InputError(f"{source.name} has no rows of data.")
     if source.format in (*READERS, "R", "ARFF"):
         cells = cells.with_columns(map(_whole, cells.select(pl.col(pl.Float64))))

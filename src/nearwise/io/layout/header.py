@@ -9,7 +9,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from statistics import mode
 
 import polars as pl
@@ -102,7 +102,7 @@ def find_top(
     end = start + named
     if named and options.header is None:
         end = start + _count_header_rows(_as_told(rows[start:], options, expected))
-        while known != start < end - 1 and _gives_way(rows[start], rows[start + 1]):
+        while start not in (known, end - 1) and _gives_way(rows[start], rows[start + 1]):
             start += 1
         if known is None and (values := [cell for cell in rows[start] if is_value(cell)]):
             finding = f"The first row is taken as names, though it holds {listed(values, 3)}."
@@ -140,7 +140,8 @@ def _count_header_rows(rows: list[list[str]]) -> int:
         words = [i for i in valued if is_word(row[i]) and row[i][0] not in "<>≤≥"]
         if row == rows[0] or any(row[i] == other[i] for i in labels + words for other in below[2:]):
             return count  # What recurs in its column is data.
-        if any(is_value(row[i]) for i in valued):
+        values = sum(is_value(row[i]) for i in valued)
+        if values and len(words) <= 2 * values:  # A few units, such as $000, look like values.
             is_header = (_has_groups(above, row) and _runs_as_names(row, below, valued)) or (
                 any(is_value(row[i]) for i in labels) and _numbers_columns(row)
             )
@@ -177,7 +178,7 @@ def _under_groups(names: list[str], groups: list[str]) -> list[str]:
     own = [name for name, group in zip(names, groups, strict=True) if name not in ("", group)]
     if 2 * len(set(own)) > len(own):
         return [name or group for name, group in zip(names, groups, strict=True)]
-    spread = accumulate(groups, lambda before, group: group or before)
+    spread = pl.Series(groups).replace("", None).forward_fill().fill_null("")
     return [
         f"{wide} {name}".strip() if name not in ("", group) else group
         for name, group, wide in zip(names, groups, spread, strict=True)
@@ -239,8 +240,8 @@ def _count_titles(rows: list[list[str]], places: list[int]) -> int:
             continue
         above = max(sizes[:index], default=0)
         apart = places[index] > places[index - 1] + 1 or rows[0][0].startswith("#")
-        narrower = above < sizes[index] or (apart and index < 9)
-        if above * 2 <= sizes[index] or (valued and narrower):
+        differs = above < sizes[index] or (apart and index < 9) or _numbers_columns(rows[index - 1])
+        if above * 2 <= sizes[index] or (valued and differs):
             return index
         break
     # With no header to go by, titles are narrow rows that a blank one sets off, or lone words.

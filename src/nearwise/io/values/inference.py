@@ -75,9 +75,11 @@ def type_columns(
     context.all_seen = True
     outcomes |= _attempts([column for column in columns if outcomes[column.name] is None])
     problems = {name: str(x) for name, x in outcomes.items() if isinstance(x, InputError)}
-    if errors := _errors([x for x in columns if x.name in problems and needed(x.name)], problems):
+    failed = [column for column in columns if column.name in problems]
+    stopping = _by_line([column for column in failed if needed(column.name)], problems)
+    if errors := list(dict.fromkeys(stopping.values())):
         if len(errors) > _MAX_ERRORS:
-            errors[_MAX_ERRORS:] = [f"And so on, in {len(errors):,} columns."]
+            errors[_MAX_ERRORS:] = [f"And so on, in {len(stopping):,} columns."]
         raise InputError("\n".join(errors))
     typed = {name: x if isinstance(x, pl.Series) else cells[name] for name, x in outcomes.items()}
     return Typed(
@@ -85,13 +87,13 @@ def type_columns(
         {column.name: _format(column, typed[column.name]) for column in columns},
         _notes([column for column in columns if needed(column.name)]),
         _notes([column for column in columns if not needed(column.name)]),
-        problems,
+        _by_line(failed, problems),
     )
 
 
-def _errors(columns: list[TextColumn], problems: Mapping[str, str]) -> list[str]:
-    """The columns' errors, with one for all that fail on the same line of a sheet or text file."""
-    errors = []
+def _by_line(columns: list[TextColumn], problems: Mapping[str, str]) -> dict[str, str]:
+    """Each column's error. Those that fail on the same line of a sheet or text file share one."""
+    errors = {}
     for row in dict.fromkeys(column.stray_row for column in columns):
         failed = [column for column in columns if column.stray_row == row]
         body = failed[0].context.body
@@ -100,16 +102,17 @@ def _errors(columns: list[TextColumn], problems: Mapping[str, str]) -> list[str]
             or len(failed) == 1
             or body.grid.dialect["format"] not in ("text", "workbook")
         ):
-            errors += [problems[column.name] for column in failed]
+            errors |= {column.name: problems[column.name] for column in failed}
             continue
         words = list(dict.fromkeys(column.values[row][:200] for column in failed))
         names = listed((column.name for column in failed), 4)
-        errors.append(
+        shared = (
             f"{body.place(row)}: {quoted(failed[0].name)} holds {quoted(words[0])}, and in all "
             f"{len(failed):,} cells do not fit their columns ({names}). "
             f"If the {body.grid.unit} is not data, pass {option('skip_line', body.line(row))}. "
             f"If it is, correct it or pass {option('missing', words[:5])}."
         )
+        errors |= {column.name: shared for column in failed}
     return errors
 
 
