@@ -93,7 +93,7 @@ def type_columns(
 
 def _by_line(columns: list[TextColumn], problems: Mapping[str, str]) -> dict[str, str]:
     """Each column's error. Those that fail on the same line of a sheet or text file share one."""
-    errors = {}
+    errors: dict[str, str] = {}
     for row in dict.fromkeys(column.stray_row for column in columns):
         failed = [column for column in columns if column.stray_row == row]
         body = failed[0].context.body
