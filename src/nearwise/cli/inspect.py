@@ -65,7 +65,7 @@ def inspect(data: Data, /, *, json: Flag = False, reading: ReadingOptions = Read
         for note in notes:
             console.tell(f"note: {note}")
     if found.problems:
-        raise InputError("\n".join(found.problems.values()))
+        raise InputError("\n".join(dict.fromkeys(found.problems.values())))
 
 
 def _form(dialect: dict[str, str]) -> str:

@@ -17,16 +17,19 @@ from nearwise.distributed.tasks import each, keep, results
 from nearwise.errors import InputError
 from nearwise.io import Reading, ReadOptions
 from nearwise.io.batches import learn_formats, typed_batches
+from nearwise.io.formats.arrow import from_arrow
+from nearwise.io.formats.parquet_batches import refuse_logged_table
 from nearwise.io.formats.typed_files import typed_body
 from nearwise.io.grid import Body
 from nearwise.io.reading import Needed, with_types
 from nearwise.io.text import printable
 from nearwise.io.values.inference import Expected
+from nearwise.io.values.labels import as_text
 
 # Text that is nearly all distinct is an identifier, with too many values to bring to one machine.
 _MAX_DISTINCT_SHARE = 0.9
 _LABEL_OPTIONS = ("missing", "not_missing", "keep_case")
-Enums = dict[str, pl.DataType]  # the ordered categories, by column
+Enums = dict[str, pl.DataType]  # the categories, by column
 
 
 def read_parquet(
@@ -74,15 +77,21 @@ def read_partitions(
 def _opened(location: str) -> Iterator[tuple[Any, Enums]]:
     """The Dask dataframe of a file or a folder, with every stored column in its stored type.
 
-    One machine reads Parquet with polars, so polars says which categories are ordered. It goes by
-    the file's schema, whose metadata pandas drops.
+    The file's schema says which columns are categories, and pandas drops its metadata.
     """
     # A worker has a working directory of its own.
     where = location if "://" in location else str(Path(location).expanduser().absolute())
+    refuse_logged_table(Path(where.removeprefix("file://")))
     try:
         data = dd.read_parquet(where, index=False, dtype_backend="pyarrow")
-        types = pl.DataFrame(data.expr._dataset_info["schema"].empty_table()).schema
-        yield data, {name: kind for name, kind in types.items() if isinstance(kind, pl.Enum)}
+        schema = data.expr._dataset_info["schema"]
+        types = dict(from_arrow(schema.empty_table()).schema)
+        for name in [name for name, kind in types.items() if kind == pl.Enum([])]:
+            # Unlike polars, pandas keeps the levels of an order with the rows.
+            distinct = data[[name]].map_partitions(pd.DataFrame.drop_duplicates).compute()
+            levels = pa.Table.from_pandas(distinct, preserve_index=False)
+            types[name] = from_arrow(levels.replace_schema_metadata(schema.metadata))[name].dtype
+        yield data, {x: kind for x, kind in types.items() if kind in (pl.Enum, pl.Categorical)}
     except InputError:
         raise
     except (OSError, ValueError, ImportError) as error:  # Some kinds of URL need a package.
@@ -93,10 +102,8 @@ def _opened(location: str) -> Iterator[tuple[Any, Enums]]:
 
 
 def _body(part: pd.DataFrame, name: str, enums: Enums, first: int = 0) -> Body:
-    cells = pl.DataFrame(pa.Table.from_pandas(part, preserve_index=False))
-    cells = cells.with_columns(
-        pl.col(column).cast(str).cast(kind) for column, kind in enums.items()
-    )
+    cells = from_arrow(pa.Table.from_pandas(part, preserve_index=False), ordered=False)
+    cells = cells.with_columns(as_text(cells[column]).cast(kind) for column, kind in enums.items())
     return typed_body(name, "Parquet", cells, first)
 
 
