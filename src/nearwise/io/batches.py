@@ -10,7 +10,6 @@ import polars as pl
 
 from nearwise.errors import InputError, listed, option
 from nearwise.io.formats.decoding import with_byte_newlines
-from nearwise.io.formats.parquet_batches import parquet_bodies
 from nearwise.io.formats.sources import Readable, Source, format_of, opened, unpacked
 from nearwise.io.formats.streams import BLOCK, Stream, pieces
 from nearwise.io.grid import Body
@@ -96,13 +95,13 @@ def _bodies(
 ) -> Iterator[tuple[Body, float | None]]:
     """Each batch's cells, with the fraction of the file that is read."""
     if isinstance(source, str | os.PathLike) and os.fspath(source) != "-" and Path(source).is_dir():
-        yield from parquet_bodies(Path(source), BATCH_CELLS)
+        yield from _parquet_bodies(Path(source))
         return
     with opened(source) as (name, path, file):
         head = file.read(BLOCK)
         size = path.stat().st_size if path and path.is_file() else None
         if path and size and format_of(name, head, path) == "Parquet":
-            yield from parquet_bodies(path, BATCH_CELLS)
+            yield from _parquet_bodies(path)
         elif len(head) < BLOCK or isinstance(head, str):
             yield find_table(unpacked(name, path, head + file.read()), options, expected), 1.0
         else:
@@ -111,6 +110,12 @@ def _bodies(
             for body in _stream_bodies(stream, path, options, expected):
                 done = min(stream.done / size, 0.999) if size else None
                 yield body, done if body.grid.continued else 1.0
+
+
+def _parquet_bodies(path: Path) -> Iterator[tuple[Body, float]]:
+    from nearwise.io.formats.parquet_batches import parquet_bodies  # pyarrow loads slowly.
+
+    return parquet_bodies(path, BATCH_CELLS)
 
 
 def _stream_bodies(
@@ -125,12 +130,12 @@ def _stream_bodies(
         return
     blocks = with_byte_newlines(name, blocks, options.encoding)
     options = replace(options, encoding=None)
-    header, lines = b"", 0
+    header, names, lines = b"", None, 0
     for piece, continued in pieces(name, blocks, BATCH_BYTES, options.quote_char.encode()):
         before = lines - len(header.splitlines())
         source = Source(name, header + piece, "text", path, before, continued)
         try:
-            body = find_table(source, options, expected)
+            body = find_table(source, options, expected, names)
         except NoRows:
             if not lines:
                 raise
@@ -138,7 +143,7 @@ def _stream_bodies(
             if not lines:
                 start, end = body.header_lines
                 header = b"".join(piece[: 4 * BLOCK].splitlines(True)[start - 1 : end - 1])
-                separator = body.grid.dialect["separator"]
+                names, separator = body.header, body.grid.dialect["separator"]
                 options = replace(options, separator=separator, header=end > start, skip_top=0)
             yield body
         lines += piece.count(b"\n") or piece.count(b"\r")

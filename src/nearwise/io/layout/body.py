@@ -7,13 +7,17 @@ import polars as pl
 
 from nearwise.errors import InputError, option
 from nearwise.io.formats.separators import GAP
-from nearwise.io.grid import Body, Grid, blank, distinct_names
-from nearwise.io.layout.header import Top
-from nearwise.io.layout.non_data import NonData, find_non_data
+from nearwise.io.grid import Body, Grid, blank, distinct_names, texts
+from nearwise.io.layout.header import Top, is_word, value_columns
+from nearwise.io.layout.non_data import NonData, blank_rows, find_non_data
 from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
 from nearwise.io.text import quoted
 from nearwise.wording import counted
+
+# The share of rows past which unnamed cells are a column. Before the last name, they may well be
+# labels that are written once for each group.
+_MAX_STRAYS_BEYOND, _MAX_STRAYS_WITHIN = 0.2, 0.05
 
 
 class NoRows(InputError):
@@ -22,7 +26,7 @@ class NoRows(InputError):
 
 def find_body(grid: Grid, top: Top, options: ReadOptions) -> Body:
     """Leave out titles, blank rows, repeated headers, totals, footnotes and empty columns."""
-    start = top.row + (top.header is not None)
+    start = top.start
     rows = pl.int_range(start, grid.cells.height, eager=True)
     cells = grid.cells.slice(start)
     if options.skip_line:
@@ -47,7 +51,7 @@ def find_body(grid: Grid, top: Top, options: ReadOptions) -> Body:
     if len(non_data.blanks) and not (rows.gather(others) < body.rows[-1]).any():
         _record_blanks(body, rows.gather(non_data.blanks))
     if grid.continued and top.row >= 0:
-        body.header_lines = (grid.lines[top.row], grid.lines[start])
+        body.header_lines = (grid.lines[top.row], grid.lines[top.row + bool(top.header)])
     return _with_names(body, top)
 
 
@@ -78,8 +82,12 @@ def _record_blanks(body: Body, blanks: pl.Series) -> None:
 def _with_names(body: Body, top: Top) -> Body:
     cells, header = body.cells, top.header or [""] * body.cells.width
     used = [i for i, name in enumerate(header) if name or not blank(cells.to_series(i)).all()]
+    body.header = top.header
     if top.header is None:  # Columns that are known by position keep it, even if empty.
         used = list(range(used[-1] + 1 if used else 1))
+    else:
+        used = _without_strays(body, top, used)
+        cells = body.cells
     if body.grid.count_cells:
         header = _check_widths(body, top, header, used[-1] + 1)
     names = distinct_names(header[: used[-1] + 1], body.grid)
@@ -90,6 +98,41 @@ def _with_names(body: Body, top: Top) -> Body:
         remedy = f"If there should be more, check {option('separator')} and {option('quote')}."
         body.grid.notes.append(Note.plain("one_column", finding, remedy))
     return body
+
+
+def _without_strays(body: Body, top: Top, used: list[int]) -> list[int]:
+    """Leave out unnamed columns of a few cells, such as remarks and sums beside the table."""
+    grid, cells, header = body.grid, body.cells, top.header or []
+    width = max(index for index, name in enumerate(header) if name) + 1
+    unnamed = {index: ~blank(cells.to_series(index)) for index in used if not header[index]}
+    strays = {
+        index: held
+        for index, held in unnamed.items()
+        if held.sum() <= len(held) * (_MAX_STRAYS_BEYOND if index >= width else _MAX_STRAYS_WITHIN)
+    }
+    if not strays:
+        return used
+    stray = pl.select(pl.any_horizontal(strays.values())).to_series()
+    if grid.count_cells and used[-1] >= grid.count_cells(grid, pl.Series([top.row])).item():
+        # A separator within a cell also makes a line too long, but it pushes a value out.
+        ends = cells[:, width - 1 : width + 1]
+        pairs = texts(ends.filter(stray).unique())
+        if 0 not in value_columns(texts(ends.head(100))) or any(
+            is_word(last) or not is_word(extra) for last, extra in pairs
+        ):
+            return used
+    lines = [str(line) for line in grid.lines.gather(body.rows.filter(stray).head(6))]
+    more = f" and {stray.sum() - 5:,} more" if lines[5:] else ""
+    finding = (
+        f"Left out stray cells in columns with no name: {grid.unit}{'s' if lines[1:] else ''} "
+        f"{', '.join(lines[:5])}{more}."
+    )
+    remedy = "If they are data, give their columns names."
+    grid.notes.append(Note.plain("stray_cells", finding, remedy))
+    used = [index for index in used if index not in strays]
+    kept = pl.repeat(True, cells.height, eager=True).scatter(blank_rows(cells[:, used]), False)
+    body.cells, body.rows = cells.filter(kept), body.rows.filter(kept)
+    return used
 
 
 def _check_widths(body: Body, top: Top, header: list[str], width: int) -> list[str]:

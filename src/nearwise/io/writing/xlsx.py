@@ -50,7 +50,7 @@ def workbook(sheets: Mapping[str, pl.DataFrame], formats: Formats | None = None)
     import xlsxwriter
 
     packed = io.BytesIO()
-    settings = {"in_memory": True, "remove_timezone": True}
+    settings = {"in_memory": True, "remove_timezone": True, "use_zip64": True}
     book = xlsxwriter.Workbook(packed, settings)
     bold = book.add_format({"bold": True})
     style = cache(lambda shown: book.add_format({"num_format": shown}) if shown else None)
