@@ -142,6 +142,7 @@ QUESTIONS = {
     "drift": lambda model, job: model.drift(job.new.with_columns(pl.col("age") + 5)).to_dict(),
     "data_value": lambda model, job: by_id(model.data_value(), "id"),
     "permutation_importance": lambda model, job: model.permutation_importance(max_rows=60),
+    "relativities": lambda model, job: model.relativities(),
     "stress_test": lambda model, job: model.stress_test(levels=[0.1], max_rows=60),
     "profile": lambda model, job: model.profile(job.new[0]),
     "optimize": optimized,

@@ -36,7 +36,7 @@ _HOMES = {
     "NeighborIndex": "search",
     "read_table": "io",
 }
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

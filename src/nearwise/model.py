@@ -568,6 +568,11 @@ class TableModel:
         rows = self._to_score(X, y, weight)
         return self._table(data_value(self._fits, response, rows, depth))
 
+    def relativities(self, target: str | None = None) -> Any:
+        from nearwise.diagnostics.relativities import relativities
+
+        return self._table(relativities(self._whole, self._fits.response(target)))
+
     def permutation_importance(
         self,
         X: Any = None,

@@ -3,7 +3,7 @@
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nearwise.cli import console
 from nearwise.cli.options import (
@@ -21,6 +21,9 @@ from nearwise.errors import InputError
 from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
 
+if TYPE_CHECKING:
+    from nearwise.model import TableModel
+
 
 def fit(
     data: DataOrUrl,
@@ -31,6 +34,7 @@ def fit(
     report: Path | None = None,
     rows: Records = True,
     predictions: Path | None = None,
+    relativities: Path | None = None,
     corrections: Path | None = None,
     json: Json = False,
     comparing: ComparisonOptions = ComparisonOptions(),
@@ -53,6 +57,8 @@ def fit(
         Save a report to this HTML file.
     predictions
         Save the table with each row predicted from the other rows.
+    relativities
+        Save a table of each column's effect, by value.
     corrections
         Apply this review list from audit before fitting. DATA itself is not changed.
     """
@@ -65,13 +71,14 @@ def fit(
 
     cluster: Any = nullcontext()
     if scheduler is None:
-        check_outputs([model, report, predictions], [data, *more, corrections])
+        check_outputs([model, report, predictions, relativities], [data, *more, corrections])
         check_destination(predictions)
+        check_destination(relativities)
     else:
         if more:
             raise InputError(f"A cluster reads one folder of Parquet files. Move {more[0]} there.")
         files = {"report": report, "predictions": predictions, "corrections": corrections}
-        refuse_on_cluster(files | asdict(comparing))
+        refuse_on_cluster(files | {"relativities": relativities} | asdict(comparing))
         cluster = TableModel.cluster(scheduler, model)
     if comparing.compare:
         distance = replace(distance, exclude=(*distance.exclude, comparing.compare))
@@ -89,6 +96,7 @@ def fit(
             fitted = training.fit()
             summary = fitted.describe(comparing.compare, segments, table)
             predicted = fitted.training_prediction_columns() if predictions else None
+            effects = _relativities(fitted) if relativities else None
             if report:
                 from nearwise.report import write_report
 
@@ -97,11 +105,25 @@ def fit(
                 fitted.save(model)
     if predicted is not None:
         write_table(beside_input(source, predicted, fitted), predictions, source)
+    if effects is not None:
+        write_table(effects, relativities, source)
     if uses := summary.get("columns"):  # the model does not name the columns that --features omits
         merged = {name: field.name for field in fitted.schema.fields for name in field.sources}
         names = [merged.get(name, name) for name in table.names]
         summary["columns"] = {name: uses.get(name, "left out as asked") for name in names}
     (console.say_json if json else print_summary)(summary)
-    for what, path in {"model": model, "predictions": predictions, "report": report}.items():
+    tables = {"predictions": predictions, "relativities": relativities}
+    for what, path in {"model": model, **tables, "report": report}.items():
         if path:
             console.tell(f"Saved the {what} to {'the folder ' if scheduler else ''}{path}.")
+
+
+def _relativities(model: "TableModel") -> Any:
+    """Of several targets, one below another."""
+    import polars as pl
+
+    tables = {each.name: model.relativities(each.name) for each in model.responses}
+    if len(tables) == 1:
+        return tables.popitem()[1]
+    named = [table.select(pl.lit(name).alias("target"), pl.all()) for name, table in tables.items()]
+    return pl.concat(named, how="diagonal_relaxed")

@@ -31,6 +31,7 @@ from nearwise.diagnostics.description import (
 )
 from nearwise.diagnostics.explain.explanation import Explanation
 from nearwise.diagnostics.importance import permutation_importance
+from nearwise.diagnostics.relativities import partial_dependence
 from nearwise.errors import InputError, unknown_name
 from nearwise.evaluate.by_k import split_scores
 from nearwise.evaluate.experience import Comparison, Experience
@@ -460,12 +461,8 @@ def effect(subject: Subject, column: str, min_rows: int = 1) -> Values:
     if data.table.column(column).field.width:
         raise InputError(f"{column!r} is text or a vector, so it has no axis to plot along.")
     field, grid = data.table.column(column).field, _grid(data.table.column(column), min_rows)
-    chosen = sample_rows(_EFFECT_ROWS, data.table.values, data.outcomes)
-    queries = fits.training_queries().take(np.tile(data.rows[chosen], len(grid)))
-    queries.values[:, data.table.names.index(column)] = np.repeat(grid, len(chosen))
-    estimates = fits.estimate(subject.response, queries._replace(exposures=None, at_risk=None))
-    estimates = estimates.reshape(len(grid), len(chosen), len(classes) or 1)
-    means, codes = np.average(estimates, axis=1, weights=data.weights[chosen]).T, []
+    position = data.table.names.index(column)
+    means, codes = partial_dependence(fits, subject.response, position, grid, _EFFECT_ROWS).T, []
     if len(classes) == 2:
         codes = [subject.response.positive]
     elif classes:
@@ -480,7 +477,7 @@ def effect(subject: Subject, column: str, min_rows: int = 1) -> Values:
         "classes": [str(classes[code]) for code in codes],
         "among": _labels(subject, codes) if classes else [],
         "per": " × ".join(fits.schema.multipliers),
-        "rows": len(chosen),
+        "rows": min(_EFFECT_ROWS, len(data)),
     }
 
 

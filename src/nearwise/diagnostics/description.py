@@ -456,7 +456,8 @@ def rule_in_words(fit: Fit) -> str:
         words += ", under a learned distance"
     if (correction := fit.learned.correction) is not None and correction.strength:
         words += ", corrected by a trend"
-    return words + ", shrunk toward the overall figure" if rule.credibility else words
+    toward = "the overall figure" if getattr(correction, "level", None) is None else "that trend"
+    return f"{words}, shrunk toward {toward}" if rule.credibility else words
 
 
 def provenance(fits: FitSet, rows: bool) -> Values:

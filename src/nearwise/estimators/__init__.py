@@ -57,8 +57,9 @@ class KNNClassifier(BaseClassifier):
 class AutoKNNRegressor(BaseRegressor, Automatic):
     """Predict a number from the most similar rows, under a metric learned from the outcomes.
 
-    Each neighbour's outcome is adjusted by a generalised additive trend for how it differs from the
-    row. Whatever is left as "auto" is chosen by cross-validation, and all else stays as given.
+    Each neighbour's outcome is adjusted by a trend of curves and boosted trees for how it differs
+    from the row. Whatever is left as "auto" is chosen by cross-validation, and all else stays as
+    given.
 
     See Also
     --------
@@ -84,7 +85,7 @@ class AutoKNNRegressor(BaseRegressor, Automatic):
 class AutoKNNClassifier(BaseClassifier, Automatic):
     """Predict a class from the most similar rows, under a metric learned from the labels.
 
-    The vote is calibrated out of fold, together with an additive trend and the chance of a wrong
+    The vote is calibrated out of fold, together with a boosted trend and the chance of a wrong
     label, so no probability is 0 or 1. Whatever is left as "auto" is chosen by cross-validation.
 
     See Also

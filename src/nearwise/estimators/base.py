@@ -370,6 +370,18 @@ class BaseKNN(BaseEstimator):
         """
         return self._model.data_value(X, y, sample_weight, target, depth)
 
+    def relativities(self, target: str | None = None) -> Any:
+        """Tabulate each column's effect: how the average prediction changes with its value.
+
+        Returns
+        -------
+        table
+            A line for each `column` and `value`. `effect` compares it with the column's commonest
+            value, and `effect_is` a factor, a difference or an odds ratio. `average` is the mean
+            prediction when rows are given that value, and `rows` and `exposure` are its size.
+        """
+        return self._model.relativities(target)
+
     def permutation_importance(
         self,
         X: Any = None,
