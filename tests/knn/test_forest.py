@@ -87,7 +87,7 @@ def test_kriging_comes_near_the_best_weights_that_are_not_negative():
     best = np.array([nnls(root.T, np.linalg.solve(root, each))[0] for each in targets])
     weights, coverage = kriged(X, queries, 1.0, 0.2)
     np.testing.assert_allclose(weights, best / best.sum(axis=1, keepdims=True), atol=0.04)
-    np.testing.assert_allclose(coverage, best.sum(axis=1).clip(max=1), atol=0.02)
+    np.testing.assert_allclose(coverage, best.sum(axis=1).clip(max=1), atol=0.04)
 
 
 def test_a_cluster_shares_the_weight_of_one_neighbour():

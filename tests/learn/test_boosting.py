@@ -29,7 +29,8 @@ def test_the_chosen_split_has_the_largest_gain():
     splits, cuts = np.zeros((2, 1), np.int64)
     leaves = choose_splits(
         Binned(bins, np.full(5, 9), np.zeros(5, np.int64)), np.arange(400, dtype=np.uint32),
-        (gradient << 32) + curvature, np.arange(5)[None], np.zeros((1, 5)), 3.0, 0.0, 0.0, splits, cuts,
+        (gradient << 32) + curvature, np.arange(5)[None], np.zeros((1, 5)),
+        3.0, 0.0, 0.0, splits, cuts,
     )  # fmt: skip
     assert (splits[0], cuts[0]) == divmod(np.argmax(gains), 8)
     np.testing.assert_array_equal(leaves, bins[splits[0]] > cuts[0])
@@ -160,7 +161,7 @@ def test_relativities_recover_a_tariff_and_are_exported(tmp_path):
     options = ["--exposure", "years", "--increasing", "bonus", "--relativities", str(exported)]
     assert main(["fit", str(data), "-t", "claims", "--model", str(saved), *options]) == 0
     table = nw.load(saved).relativities()
-    np.testing.assert_allclose(pl.read_csv(exported)["effect"], table["effect"])
+    np.testing.assert_allclose(pl.read_csv(exported, infer_schema_length=None)["effect"], table["effect"])
     zones, bonus = (table.filter(column=name) for name in ("zone", "bonus"))
     assert zones["value"].to_list() == ["a", "b", "c"] and zones["rows"].sum() == 4000
     np.testing.assert_allclose(zones["effect"], [1, np.exp(0.4), 1], rtol=0.06)

@@ -16,7 +16,7 @@ def test_the_gradient_matches_finite_differences(mixed, sample_of, task):
     groups = random.integers(0, 5, len(y)) if task == "groups" else None
     weights = random.uniform(0.5, 2, len(y))
     sample, _ = sample_of(estimator, table, y, sample_weight=weights, groups=groups)
-    trend, axes = fit_trend(sample, np.arange(len(y))), FeatureAxes(sample, 0)
+    trend, axes = fit_trend(sample, np.arange(len(y))), FeatureAxes(sample)
     positions, batch = axes.positions(), random.permutation(len(y))[:300]
     projection = axes.initial_projection(positions, trend)
 

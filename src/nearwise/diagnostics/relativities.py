@@ -20,7 +20,7 @@ _MAX_LINES = 100_000
 def partial_dependence(
     fits: FitSet, response: Response, position: int, grid: np.ndarray, rows: int
 ) -> np.ndarray:
-    """(values, classes or 1): the mean estimate of a sample of rows, given each value of a field."""
+    """(values, classes or 1): a sample of rows' mean estimate, given each value of a field."""
     data = fits.overall_fit(response).data
     chosen = sample_rows(rows, data.table.values, data.outcomes)
     queries = fits.training_queries().take(np.tile(data.rows[chosen], len(grid)))

@@ -89,6 +89,7 @@ class SelectedRule(NamedTuple):
     candidate: RuleCandidate
     pooling: PoolingWeights = PoolingWeights()  # of classes
     balance: float = 0.0  # of amounts, to be added; of rates, as a share of them
+    trusts_trend: bool = True  # or else credibility shrinks toward the overall figure
 
 
 class RuleSearch:
@@ -253,7 +254,10 @@ class RuleSearch:
         return gain - _SWITCH_MARGIN * error > max(_NEGLIGIBLE_LOSS, _MIN_SIGNAL_SHARE * signal)
 
     def _without_signal(self, scorer: "_CandidateScorer", best: RuleCandidate) -> SelectedRule:
-        """Whatever won did so by luck, so take many neighbours and weigh them almost alike."""
+        """Whatever won did so by luck, so take many neighbours and weigh them almost alike.
+
+        The trend is dropped, except in rates: theirs is faint, but seldom absent.
+        """
         smooth = best.with_settings(
             weights="exponential" if self.kriges else best.rule.weights,
             bandwidth=_NO_SIGNAL_BANDWIDTH if self.has_bandwidth else 1.0,
@@ -261,9 +265,11 @@ class RuleSearch:
             credibility=self.credibilities[-1],
         )
         k = self._k_up_to(_NO_SIGNAL_K)
-        if self.family != "rates" and len(self.credibilities) > 1:
-            smooth = smooth.with_settings(credibility=float(k))
-        return SelectedRule(smooth.with_settings(k=k), scorer.calibrate(smooth).pooling)
+        pooling, is_rate = scorer.calibrate(smooth).pooling, self.family == "rates"
+        if not is_rate:
+            credibility = float(k) if len(self.credibilities) > 1 else smooth.rule.credibility
+            smooth = smooth.with_settings(credibility=credibility, strength=self.strengths[0])
+        return SelectedRule(smooth.with_settings(k=k), pooling, trusts_trend=is_rate)
 
     def _adjacent(self, bandwidth: float, steps: int = 1) -> Sequence[float]:
         """This bandwidth and those next to it in the grid, if the weights have any."""
@@ -328,7 +334,8 @@ class _CandidateScorer:
         self._score(candidates := [current.with_settings(**{name: value}) for value in grid])
         shares = plausibility(np.array([self._losses[each] for each in candidates]), self.weights)
         places = np.arange(len(grid))
-        return current.with_settings(**{name: float(np.interp(shares @ places, places, grid))})
+        mean = np.interp(shares @ places, places, grid)
+        return current.with_settings(**{name: float(f"{mean:.3g}")})  # free of rounding's last bits
 
     def losses(self, candidate: RuleCandidate) -> np.ndarray:
         """(m,) by row."""
