@@ -9,6 +9,9 @@ scan are one walk: a scan is a tree with nothing between its root and its leaves
 - Searching: `searching` cuts the queries into batches. `walk` scores them by `tiles` and keeps the
   `candidates` that `bounds` cannot rule out, minding `exclusions`. `ranking` orders those by exact
   `distances` into `neighborhoods`, from which `nearest_rows` takes exactly k rows.
+- `radius` takes all the rows within a distance instead.
+- Two scans serve what the walk cannot: `bits` the Hamming and Jaccard metrics, and `donors` rows
+  with gaps.
 - `gpu` does the filtering on a card.
 - Underneath: `parameters` holds the kernels' settings, and `simd` their building blocks.
 

@@ -111,11 +111,12 @@ def tighten(params: Record, found: Candidates, due: Pointer, total: int) -> None
     The stages are separate loops, so that the processor overlaps one query's waits with the next's.
     """
     cutoffs, box_cutoffs = at(found.cutoffs, 0), at(found.cutoffs, found.cutoffs.shape[1])
-    for place in range(total):
+    lowered = 0 if params.within else total  # A radius stays as it is, and its list only grows.
+    for place in range(lowered):
         query = found.queries[np.uint64(due[place])]
         query.kth = _kth_score(at(found.scores, query.start), query.count, params.k)
 
-    for place in range(total):
+    for place in range(lowered):
         number = np.int64(due[place])
         query = found.queries[np.uint64(number)]
         radius = radius_of(params, query, query.kth)

@@ -67,6 +67,14 @@ def require_k(k: Any, most: int | None = None, rows: str = "rows") -> int:
     return int(k)
 
 
+def as_radii(radius: Any, count: int) -> np.ndarray:
+    """(count,) radii, from one for all queries or one for each."""
+    given = np.asarray(radius)
+    if given.dtype.kind not in "iuf" or not (given >= 0).all():
+        raise InputError(f"radius is {radius!r}, but it must be a number of 0 or more.")
+    return as_vector(given if given.ndim else np.full(count, given), "radius", count, np.float64)
+
+
 def as_vector(values: Any, name: str, length: int, dtype: type) -> np.ndarray:
     vector: np.ndarray = np.asarray(values, dtype)
     if vector.shape != (length,):

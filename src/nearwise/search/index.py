@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 
 from nearwise.errors import InputError, unknown_name
-from nearwise.search.checks import as_matrix, as_vector, require_finite, require_k
+from nearwise.search.bits import BIT_METRICS, BitLayout, BitSearch, Packing
+from nearwise.search.checks import as_matrix, as_radii, as_vector, require_finite, require_k
 from nearwise.search.choosing import METHODS, choose_layout
 from nearwise.search.duplicates import NO_MEMBERS, collapse
 from nearwise.search.gpu import require_device, search_on
-from nearwise.search.layout import examine
+from nearwise.search.layout import PointLayout, examine
 from nearwise.search.metrics import Whitening, power_of, unit_rows
 from nearwise.search.nearest_rows import write_rows
 from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
+from nearwise.search.radius import Within, rows_within
 from nearwise.search.searching import Search
-from nearwise.search.sphere import EARTH_RADIUS, kilometres, require_places, unit_vectors
+from nearwise.search.sphere import EARTH_RADIUS, chords, kilometres, require_places, unit_vectors
 from nearwise.threads import thread_count
 
 
@@ -31,8 +33,9 @@ class NeighborIndex:
         Finite numbers.
     metric : str, default "euclidean"
         "euclidean", "manhattan", "chebyshev", "minkowski", "cosine" (1 - cos), "mahalanobis"
-        (with the sample covariance of X, which may be singular) or "haversine" (km between rows of
-        latitude and longitude, in degrees).
+        (with the sample covariance of X, which may be singular), "haversine" (km between rows of
+        latitude and longitude, in degrees), "hamming" (the share of columns that differ) or
+        "jaccard" (that share among the columns where either row is not zero).
     p : float, default 2
         The power of the minkowski metric, 1 or more.
     n_jobs : int or None, default None
@@ -66,6 +69,8 @@ class NeighborIndex:
         power, threads = power_of(metric, p), thread_count(n_jobs)
         if method not in METHODS:
             raise unknown_name("method", method, METHODS)
+        if device != "cpu" and metric in BIT_METRICS:
+            raise InputError(f"The {metric} metric runs only on the CPU. Leave out device.")
         if device != "cpu":
             require_device(device, power)
         X = as_matrix(X, "X")
@@ -74,6 +79,12 @@ class NeighborIndex:
         self.metric, self.p, self.n_jobs, self.device = metric, p, n_jobs, device
         self.shape: tuple[int, int] = X.shape
         self._transform: Callable[[np.ndarray], np.ndarray] | None = None
+        self._layout: PointLayout | BitLayout
+        self._search: Callable[..., Search | BitSearch]
+        if metric in BIT_METRICS:
+            self._transform = packing = Packing.of(require_finite(X, "X"), metric)
+            self._layout, self._search = BitLayout.of(X, packing), BitSearch
+            return
         if metric in ("cosine", "mahalanobis"):
             require_finite(X, "X")
             self._transform = unit_rows if metric == "cosine" else Whitening.of(X)
@@ -88,11 +99,12 @@ class NeighborIndex:
     @property
     def method(self) -> str:
         """The method in use: "tree" or "scan"."""
-        return "tree" if len(self._layout.guide.columns) else "scan"
+        layout = self._layout
+        return "tree" if isinstance(layout, PointLayout) and len(layout.guide.columns) else "scan"
 
     @property
     def points(self) -> np.ndarray:
-        """The distinct rows, read-only. Cosine, mahalanobis and haversine transform them."""
+        """The distinct rows, read-only. Metrics other than Minkowski's transform them."""
         points = self._layout.points.view()
         points.flags.writeable = False
         return points
@@ -136,6 +148,62 @@ class NeighborIndex:
         )
         return kilometres(distances) if self.metric == "haversine" else distances, rows
 
+    def query_radius(self, Q: Any, radius: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Find every row within a radius of each query, ordered by (distance, row).
+
+        An answer that would not fit in the free memory is refused, usually from a small sample.
+
+        Parameters
+        ----------
+        Q : array-like of shape (m, d), or None
+            None searches for each row of X among the others, which include its duplicates.
+        radius : float or array-like of shape (m,)
+            A row at exactly this distance is included.
+
+        Returns
+        -------
+        distances, rows : ndarray of shape (m,), of arrays
+            For each query, float64 distances and int64 rows.
+
+        Examples
+        --------
+        >>> distances, rows = NeighborIndex([[0], [1], [3]]).query_radius([[1], [9]], 1)
+        >>> [each.tolist() for each in rows]
+        [[1, 0], []]
+        """
+        found = self.query_radius_flat(Q, radius)
+        return found.split(found.distances), found.split(found.rows)
+
+    def query_radius_flat(self, Q: Any, radius: Any) -> Within:
+        """As `query_radius`, but as the three arrays of a CSR matrix: distances, rows, offsets.
+
+        Examples
+        --------
+        >>> found = NeighborIndex([[0], [1], [3]]).query_radius_flat([[1], [9]], 1)
+        >>> [each.tolist() for each in found]
+        [[0.0, 1.0], [1, 0], [0, 2, 2]]
+        """
+        layout, on_sphere = self._layout, self.metric == "haversine"
+        queries, picks = (
+            (layout.points, self.point_of_row) if Q is None else (self._queries(Q), None)
+        )
+        radii = as_radii(radius, len(queries if picks is None else picks))
+        reach = chords(radii) if on_sphere else radii
+
+        def search(which: np.ndarray | None, k: int, function: Callable[..., Any]) -> None:
+            asked, among, limits = queries, picks, reach
+            if which is not None:
+                asked, among = queries[which if picks is None else picks[which]], None
+                limits = reach[which]
+            each = partial(_in_kilometres, function) if on_sphere else function
+            if isinstance(layout, BitLayout):
+                asked = asked if among is None else asked[among]
+                BitSearch(layout, asked, k, limits).map(each, self.n_jobs)
+            else:
+                Search.within(layout, asked, k, limits, among).map(each, self.n_jobs)
+
+        return rows_within(search, radii, layout.members, Q is None, self.n_jobs)
+
     def map_neighborhoods(
         self,
         function: Callable[[Neighborhoods], Any],
@@ -172,6 +240,8 @@ class NeighborIndex:
         ([1.0, 1.0], [5.0])
         """
         layout = self._layout
+        if isinstance(layout, BitLayout):
+            raise InputError(f"With the {self.metric} metric, use query or query_radius.")
         queries, picks = (
             (layout.points, self.point_of_row) if Q is None else (self._queries(Q), None)
         )

@@ -7,6 +7,7 @@ from numbers import Real
 import numpy as np
 
 from nearwise.errors import InputError, unknown_name
+from nearwise.search.bits import BIT_METRICS
 from nearwise.search.frame import AXES, Coordinates, project
 from nearwise.search.tiles import LARGEST, MAGNITUDES, SQUARES
 
@@ -16,8 +17,8 @@ METRICS = ("euclidean", "manhattan", "chebyshev", "minkowski", "cosine", "mahala
 
 def power_of(metric: str, p: float) -> float:
     """Minkowski's p for a metric, checking both."""
-    if metric not in METRICS:
-        raise unknown_name("metric", metric, METRICS)
+    if metric not in (known := (*METRICS, *BIT_METRICS)):
+        raise unknown_name("metric", metric, known)
     if metric == "minkowski" and not (isinstance(p, Real) and p >= 1):
         raise InputError(f"p is {p!r}, but the minkowski metric needs a number of 1 or more.")
     return float(p) if metric == "minkowski" else _POWERS.get(metric, 2.0)

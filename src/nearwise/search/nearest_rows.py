@@ -23,7 +23,7 @@ def write_rows(
 
 
 @step
-def _merge_tied(
+def merge_tied(
     members: Members,
     tied: Pointer,
     size: int,
@@ -92,7 +92,7 @@ def _write_rows(
                     size += 1
                 heap, ends = at(spare, wanted + 1), at(spare, 2 * wanted + 2)
                 tied, out = at(points, entry), at(rows, filled)
-                for _ in range(_merge_tied(members, tied, size, out, wanted - filled, heap, ends)):
+                for _ in range(merge_tied(members, tied, size, out, wanted - filled, heap, ends)):
                     near[filled] = distances[entry]
                     filled += 1
                 entry += size

@@ -19,6 +19,7 @@ PARAMETERS = np.dtype(
         ("sweep", "i8"),  # within subtrees of up to this many points, boxes go untested
         # The request
         ("k", "i8"),
+        ("within", "i8"),  # whether each query's `absolute` is a radius, and k does not count
         ("relative", "f8"),  # of the tolerance for ties
         ("beyond", "i8"),
         ("excluding", "i8"),  # 0, or a kind in `exclusions`

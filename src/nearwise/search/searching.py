@@ -65,6 +65,15 @@ class Search:
             params["excluding"] = RANGE if exclusion.groups is None else GROUPS
             self.keys = layout.keys.arrange(exclusion, layout.members, layout.tree.nodes)
 
+    @classmethod
+    def within(
+        cls, layout: PointLayout, Q: np.ndarray, k: int, radii: np.ndarray, picks: np.ndarray | None
+    ) -> "Search":
+        """A search for about k points a query: all within its radius, and perhaps a few beyond."""
+        search = cls(layout, Q, k, Tolerance(0.0, radii), picks=picks)
+        search.params["within"], search.params["k"] = True, len(layout.members.rows) + 1
+        return search
+
     def map(self, function: Callable[[Neighborhoods], Any], threads: int | None) -> list[Any]:
         """Call `function` on each chunk. The chunks do not depend on the number of threads."""
         count = len(self.Q if self.picks is None else self.picks)

@@ -49,6 +49,11 @@ def unit_vectors(degrees: np.ndarray) -> np.ndarray:
     )
 
 
+def chords(distances: np.ndarray) -> np.ndarray:
+    """Chords of the unit sphere that are no shorter than those under these great-circle km."""
+    return 2 * np.sin(np.minimum(distances / (2 * EARTH_RADIUS), np.pi / 2)) * (1 + 2.0**-40)
+
+
 def kilometres(chords: np.ndarray) -> np.ndarray:
     """The great-circle distances under chords of the unit sphere. Infinity stays infinite."""
     arcs = 2 * EARTH_RADIUS * np.arcsin(np.minimum(chords / 2, 1))

@@ -5,11 +5,13 @@ ancestor, nearest first, as a lone query would; but all that reach a node test i
 and all that reach a leaf are scored while it is in the cache.
 """
 
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 from numba import types
 
+from nearwise.search.bounds import cutoffs_of
 from nearwise.search.candidates import Candidates, move_list, tighten
 from nearwise.search.exclusions import Keys, count_below, points_allowed, queries_allowed
 from nearwise.search.leaves import Leaves
@@ -77,13 +79,18 @@ def _push(
 def _open_lists(
     params: Record, found: Candidates, absolute: np.ndarray, first: int, last: int, room: int
 ) -> None:
-    """Give a packet's queries empty lists at the start of the pool, and no cutoffs."""
+    """Give a packet's queries empty lists at the start of the pool, and any radius as a cutoff."""
     for number in range(first, last):
         query = found.queries[number]
         query.start, query.room = (number - first) * room, room
         query.count, query.kept, query.trigger = 0, 0, params.k
         query.absolute = absolute[number]
         found.cutoffs[0, number] = found.cutoffs[1, number] = np.inf
+        if params.within:
+            radius = sqrt(2 * query.absolute) if params.cosine else query.absolute
+            cutoffs = cutoffs_of(params, query, radius * params.scale)
+            found.cutoffs[0, number], found.cutoffs[1, number] = cutoffs
+            query.trigger = room - LEAF - GROUP
 
 
 @step
