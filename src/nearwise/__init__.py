@@ -15,6 +15,14 @@ if TYPE_CHECKING:  # for editors and type checkers, which do not run `__getattr_
         KNNRegressor,
         load,
     )
+    from nearwise.estimators.imputer import KNNImputer
+    from nearwise.estimators.neighbors import (
+        KNeighborsTransformer,
+        LocalOutlierFactor,
+        NearestNeighbors,
+        kneighbors_graph,
+        radius_neighbors_graph,
+    )
     from nearwise.io import read_table
     from nearwise.search import NeighborIndex
 
@@ -23,10 +31,16 @@ __all__ = [
     "AutoKNNRegressor",
     "InputError",
     "KNNClassifier",
+    "KNNImputer",
     "KNNRegressor",
+    "KNeighborsTransformer",
+    "LocalOutlierFactor",
+    "NearestNeighbors",
     "NeighborIndex",
     "Notice",
+    "kneighbors_graph",
     "load",
+    "radius_neighbors_graph",
     "read_table",
 ]
 # The other names are in `estimators`.
@@ -35,6 +49,12 @@ _HOMES = {
     "Notice": "errors",
     "NeighborIndex": "search",
     "read_table": "io",
+    "KNNImputer": "estimators.imputer",
+    "KNeighborsTransformer": "estimators.neighbors",
+    "LocalOutlierFactor": "estimators.neighbors",
+    "NearestNeighbors": "estimators.neighbors",
+    "kneighbors_graph": "estimators.neighbors",
+    "radius_neighbors_graph": "estimators.neighbors",
 }
 __version__ = "0.3.0"
 

@@ -19,8 +19,20 @@ X, QUERIES = random.normal(size=(2, 80, 3))
 Y = X[:, 0] + random.normal(size=80)
 
 
-@pytest.mark.parametrize("name", ["algorithm", "leaf_size", "metric_params"])
-def test_a_setting_that_only_scikit_learn_has_is_refused_with_advice(name):
+def test_a_grid_over_algorithm_and_leaf_size_runs_unchanged(tmp_path):
+    grid = {"n_neighbors": [3, 9], "algorithm": ["kd_tree", "brute"], "leaf_size": [10, 40]}
+    ours = GridSearchCV(nw.KNNRegressor(scale="none"), grid, cv=2).fit(X, Y)
+    theirs = GridSearchCV(KNeighborsRegressor(), grid, cv=2).fit(X, Y)
+    assert_allclose(*(search.cv_results_["mean_test_score"] for search in (ours, theirs)))
+    ours.best_estimator_.save(tmp_path / "model.nearwise")
+    assert_array_equal(nw.load(tmp_path / "model.nearwise").predict(X), ours.predict(X))
+    for name, value in (("algorithm", "fastest"), ("leaf_size", 0)):
+        with pytest.raises(nw.InputError, match=f"{name} must be"):
+            nw.KNNRegressor(**{name: value}).fit(X, Y)
+
+
+def test_a_setting_that_only_scikit_learn_has_is_refused_with_advice():
+    name = "metric_params"
     advice = f"no setting '{name}'.*Remove it"
     with pytest.raises(nw.InputError, match=advice):
         nw.AutoKNNClassifier(**{name: None})

@@ -10,7 +10,9 @@ TABLES = {
     "narrow": lambda random: random.normal(size=(3000, 2)),
     "ties": lambda random: random.integers(3, size=(900, 5)).astype(float),
     "wide": lambda random: random.normal(size=(500, 30)),
-    "far clusters": lambda random: random.normal(size=(900, 3)) + 1e9 * (np.arange(900) % 3)[:, None],
+    "far clusters": lambda random: (
+        random.normal(size=(900, 3)) + 1e9 * (np.arange(900) % 3)[:, None]
+    ),
     "tiny": lambda random: random.normal(size=(300, 3)) * 1e-100,
     "wild": lambda random: random.standard_cauchy(size=(900, 3)) ** 9,
     "few": lambda random: random.normal(size=(3, 3)),

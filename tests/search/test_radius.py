@@ -33,7 +33,9 @@ def assert_lists_all(index, Q, radius, pairs):
         assert np.array_equal(distances[query], row[expected])
 
 
-@pytest.mark.parametrize(("metric", "p"), [("euclidean", 2), ("manhattan", 1), ("chebyshev", np.inf)])
+@pytest.mark.parametrize(
+    ("metric", "p"), [("euclidean", 2), ("manhattan", 1), ("chebyshev", np.inf)]
+)
 @pytest.mark.parametrize("name", TABLES)
 def test_every_row_within_the_radius_is_listed_in_order(name, metric, p):
     X = TABLES[name]
@@ -91,7 +93,13 @@ def test_a_large_answer_that_the_sample_misses_is_refused_too(random, monkeypatc
 
 @pytest.mark.parametrize(
     ("metric", "levels", "width"),
-    [("hamming", 2, 6), ("hamming", 7, 40), ("hamming", 500, 3), ("jaccard", 2, 5), ("jaccard", 3, 150)],
+    [
+        ("hamming", 2, 6),
+        ("hamming", 7, 40),
+        ("hamming", 500, 3),
+        ("jaccard", 2, 5),
+        ("jaccard", 3, 150),
+    ],
 )
 def test_hamming_and_jaccard_equal_scipys(metric, levels, width, random):
     X = random.integers(levels, size=(700, width)) / 2

@@ -1,4 +1,4 @@
-"""The four scikit-learn estimators. This is the only package that imports scikit-learn.
+"""The four models as scikit-learn estimators. `neighbors` and `imputer` have the unsupervised ones.
 
 Pickles name these classes by this module, so they must stay in it.
 """
@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 from nearwise.errors import InputError
 from nearwise.estimators.base import Automatic, BaseClassifier, BaseKNN, BaseRegressor
 from nearwise.estimators.documenting import estimator
+from nearwise.estimators.embedding import Embedding
 from nearwise.model import TableModel
 
 Path = str | os.PathLike[str]
@@ -17,7 +18,7 @@ Kind = TypeVar("Kind", bound=BaseKNN)
 
 
 @estimator
-class KNNRegressor(BaseRegressor):
+class KNNRegressor(BaseRegressor, Embedding):
     """Predict a number from the k most similar rows, exactly as the settings say.
 
     See Also
@@ -33,7 +34,7 @@ class KNNRegressor(BaseRegressor):
 
 
 @estimator
-class KNNClassifier(BaseClassifier):
+class KNNClassifier(BaseClassifier, Embedding):
     """Predict a class by a vote of the k most similar rows, exactly as the settings say.
 
     See Also
@@ -53,7 +54,7 @@ class KNNClassifier(BaseClassifier):
 
 
 @estimator
-class AutoKNNRegressor(BaseRegressor, Automatic):
+class AutoKNNRegressor(BaseRegressor, Embedding, Automatic):
     """Predict a number from the most similar rows, under a metric learned from the outcomes.
 
     Each neighbour's outcome is adjusted by a generalised additive trend for how it differs from the
@@ -80,7 +81,7 @@ class AutoKNNRegressor(BaseRegressor, Automatic):
 
 
 @estimator
-class AutoKNNClassifier(BaseClassifier, Automatic):
+class AutoKNNClassifier(BaseClassifier, Embedding, Automatic):
     """Predict a class from the most similar rows, under a metric learned from the labels.
 
     The vote is calibrated out of fold, together with an additive trend and the chance of a wrong
@@ -141,7 +142,7 @@ def load(path: Path, n_jobs: int | None = None, device: str = "cpu", *, kind: An
     if not issubclass(saved, kind):
         wanted = getattr(kind, "__name__", kind)
         raise InputError(f"{path} holds a model of the kind {saved.__name__}, not {wanted}.")
-    given = {field.name: getattr(params, field.name) for field in fields(saved)}
+    given = {field.name: getattr(params, field.name, field.default) for field in fields(saved)}
     given |= {"p": float(params.p), "feature_weights": params.feature_weights or None}
     if isinstance(params.class_weight, dict):  # which the file keys by each label's text
         response = model.responses[0]

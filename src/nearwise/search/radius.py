@@ -1,6 +1,7 @@
 """Radius search: a walk whose cutoffs are known from the start, and an answer of unknown size."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ class Within(NamedTuple):
     def split(self, values: np.ndarray) -> np.ndarray:
         """(pairs,) values as an array of each query's array."""
         ends = self.offsets.tolist()
-        return np.fromiter(map(values.__getitem__, map(slice, ends, ends[1:])), object, len(ends) - 1)
+        parts = [values[start:stop] for start, stop in pairwise(ends)]
+        return np.fromiter(parts, object, len(parts))
 
 
 def rows_within(
