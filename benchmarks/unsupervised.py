@@ -3,8 +3,8 @@
     python benchmarks/unsupervised.py --tables FOLDER    # about 5 minutes
     python benchmarks/unsupervised.py --only 'narrow|letter' --cpu-time
 
-Each time is to fit a table and then answer all its rows, on all cores. Ours is the best of up to three
-full runs. A slow peer is fitted in full, and its time on evenly spaced rows is scaled up.
+Each time is to fit a table and then answer all its rows, on all cores. Ours is the best of up to
+three full runs. A slow peer is fitted in full, and its time on evenly spaced rows is scaled up.
 """
 
 import argparse

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from nearwise import InputError, NeighborIndex
+from nearwise.search import searching
 
 random = np.random.default_rng(0)
 TABLES = {
@@ -76,12 +77,25 @@ def test_no_queries_have_no_neighbours(metric):
 def test_an_answer_that_would_not_fit_is_refused_before_it_is_made(random):
     index = NeighborIndex(random.normal(size=(200_000, 2)))
     tracemalloc.start()
-    with pytest.raises(InputError, match="about 40,000,000,000 pairs.*smaller radius"):
+    with pytest.raises(InputError, match=r"about 40,000,000,000 pairs.*smaller radius"):
         index.query_radius(None, 100)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 300e6
     assert len(index.query_radius(None, 0.001)[1]) == 200_000
+
+
+def test_candidates_beyond_the_radius_do_not_pile_up(random, monkeypatch):
+    monkeypatch.setattr(searching, "POOL", 2**15)
+    # So far away that the filter passes every point.
+    index, Q = NeighborIndex(random.normal(size=(2000, 2)), n_jobs=1), np.full((1000, 2), 1e30)
+    index.query_radius(Q[:5], 1)  # which loads the kernels
+    tracemalloc.start()
+    found = index.query_radius_flat(Q, 1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(found.rows) == 0
+    assert peak < 2 * 2000 * 1000
 
 
 def test_a_large_answer_that_the_sample_misses_is_refused_too(random, monkeypatch):

@@ -12,7 +12,8 @@ from nearwise.errors import InputError
 def check_mode(mode: str) -> None:
     if mode not in ("connectivity", "distance"):
         raise InputError(  # in scikit-learn's words, as `NearestNeighbors.kneighbors_graph` has
-            f'Unsupported mode, must be one of "connectivity", or "distance" but got "{mode}" instead'
+            'Unsupported mode, must be one of "connectivity", or "distance" '
+            f'but got "{mode}" instead'
         )
 
 

@@ -109,8 +109,8 @@ class _OwnSearch(KNeighborsMixin, NeighborsBase):
         rows, own = self.n_samples_fit_, queries is None
         if k > rows - own:
             raise InputError(
-                f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {rows}, n_samples = {rows if own else queries.shape[0]}. "
+                f"Expected n_neighbors {'<' if own else '<='} n_samples_fit, but n_neighbors = "
+                f"{k}, n_samples_fit = {rows}, n_samples = {rows if own else queries.shape[0]}. "
                 "Ask for fewer neighbours, or fit on more rows."
             )
 

@@ -17,6 +17,7 @@ from nearwise.threads import map_in_threads
 _BYTES_PER_PAIR = 32  # a distance and a row, held twice while they are put in order
 _ALWAYS_FITS = 2**22  # pairs
 _SAMPLES = (16, 256, 4096)  # of queries, each tried only if the last leaves a doubt
+_MAX_SURPLUS = 1.1  # candidates kept for each pair; under some metrics the filter passes far more
 _USUAL_COUNT = 32  # neighbours to make room for, without a sample
 
 # (which queries or None for all, the neighbours to expect of each, what to do with each chunk)
@@ -53,7 +54,8 @@ def rows_within(
         totals.append(int(counts.sum()))
         if (total := sum(totals)) > limit:  # which a sample can miss
             raise _too_many("at least", total, limit)
-        chunks.append(chunk)
+        is_loose = len(chunk.points) > _MAX_SURPLUS * counts.sum()
+        chunks.append(_trimmed(chunk, radii[chunk.queries]) if is_loose else chunk)
 
     search(None, expected, keep)
     np.cumsum(offsets, out=offsets)
@@ -66,6 +68,14 @@ def rows_within(
 
     map_in_threads(write, range(len(chunks)), n_jobs)
     return found
+
+
+def _trimmed(chunk: Neighborhoods, radii: np.ndarray) -> Neighborhoods:
+    inside = np.flatnonzero(chunk.distances <= radii.repeat(np.diff(chunk.offsets)))
+    offsets = np.searchsorted(inside, chunk.offsets)
+    return chunk._replace(
+        offsets=offsets, points=chunk.points[inside], distances=chunk.distances[inside]
+    )
 
 
 def _max_pairs(possible: int) -> int:

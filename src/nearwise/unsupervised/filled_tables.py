@@ -54,7 +54,7 @@ class TableImputer:
         return cls(X, columns, table.values, k, params.weights, scale, params.n_jobs)
 
     def fill(self, X: Any) -> tuple[dict[str, Any], np.ndarray]:
-        """By name, each column as a series of X's library; and (rows, columns) where it had gaps."""
+        """Each column by name, as a series of X's library; and (rows, columns) its gaps."""
         if not is_into_dataframe(X):
             raise InputError("The imputer was fitted on a mixed dataframe, so X must be one too.")
         frame = self.columns.matched(X)
