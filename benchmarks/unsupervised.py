@@ -10,6 +10,7 @@ three full runs. A slow peer is fitted in full, and its time on evenly spaced ro
 import argparse
 import re
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -146,6 +147,7 @@ def rows(options):
 
 
 def main():
+    warnings.simplefilter("ignore", nw.Notice)  # of the copies in real tables
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tables", type=Path, help="the folder of real tables")
     parser.add_argument("--only", default="", help="a regular expression for the tables' names")

@@ -142,7 +142,7 @@ def load(path: Path, n_jobs: int | None = None, device: str = "cpu", *, kind: An
     if not issubclass(saved, kind):
         wanted = getattr(kind, "__name__", kind)
         raise InputError(f"{path} holds a model of the kind {saved.__name__}, not {wanted}.")
-    given = {field.name: getattr(params, field.name, field.default) for field in fields(saved)}
+    given = {f.name: getattr(params, f.name) for f in fields(saved) if hasattr(params, f.name)}
     given |= {"p": float(params.p), "feature_weights": params.feature_weights or None}
     if isinstance(params.class_weight, dict):  # which the file keys by each label's text
         response = model.responses[0]

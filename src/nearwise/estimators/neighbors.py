@@ -301,7 +301,7 @@ class LocalOutlierFactor(_OwnSearch, neighbors.LocalOutlierFactor):
 
 
 def _scores(factors: np.ndarray, X: Any) -> np.ndarray:
-    return -factors.astype(np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64)
+    return (-factors).astype(np.float32 if getattr(X, "dtype", None) == np.float32 else np.float64)
 
 
 def kneighbors_graph(

@@ -82,7 +82,8 @@ class NeighborIndex:
         self._layout: PointLayout | BitLayout
         self._search: Callable[..., Search | BitSearch]
         if metric in BIT_METRICS:
-            self._transform = packing = Packing.of(require_finite(X, "X"), metric)
+            packing = Packing.of(require_finite(X, "X"), metric)
+            self._transform = packing.__call__
             self._layout, self._search = BitLayout.of(X, packing), BitSearch
             return
         if metric in ("cosine", "mahalanobis"):
