@@ -38,6 +38,7 @@ REASONS = {
     r"A callable metric is not supported": "a callable metric",
     r"p is 0.5": "p is under 1",
     r"VI has one that is not": "the test's VI is not positive definite",
+    r"^test_unsupervised_inputs: .*violations: \S+e-08": "our exact 0 is its brute force's 1e-8",
     r"^test_auto_algorithm: .*assert 'brute' ==": "it reads which tree scikit-learn would build",
     r"^test_neighbors_metrics: .*DID NOT RAISE": "we accept any metric with algorithm='kd_tree'",
     r"^test_k_and_radius_neighbors_(duplicates|train_is_not_query): .*not equal": (
