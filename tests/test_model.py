@@ -133,6 +133,10 @@ QUESTIONS = {
     "describe": described,
     "leaks": lambda model, job: model.leaks(),
     "kneighbors": neighbors,
+    "kneighbors_graph": lambda model, job: model.kneighbors_graph(job.new, 5, "distance").data,
+    "transform": lambda model, job: np.linalg.norm(
+        np.diff(model.transform(job.new), axis=0), axis=1
+    ),
     "explain": explained,
     "audit": audited,
     "data_value": lambda model, job: by_id(model.data_value(), "id"),

@@ -311,6 +311,16 @@ class TableModel:
         queries = None if X is None else self.schema.search_queries(as_frame(X))
         return nearest_rows(fits, fits.response(target), queries, n_neighbors)
 
+    def transform(self, X: Any, target: str | None) -> np.ndarray:
+        """(rows, coordinates) under the distance of a response's fit on all rows."""
+        encoder = self._fits.overall_fit(self._fits.response(target)).learned.encoder
+        frame = as_frame(X).match(self.schema.inputs, self.schema.named)
+        return encoder.encode(frame.conform(self.schema.fields))
+
+    @property
+    def n_coordinates(self) -> int:
+        return len(self._fits.overall[0].learned.encoder.owners)
+
     def is_training_table(self, X: Any) -> bool:
         """Whether X has the training table's rows, in any order."""
         from nearwise.evaluate.new_rows import training_rows

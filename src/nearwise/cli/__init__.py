@@ -17,6 +17,7 @@ from nearwise.cli.audit import audit
 from nearwise.cli.evaluate import evaluate
 from nearwise.cli.explain import explain
 from nearwise.cli.fit import fit
+from nearwise.cli.impute import impute
 from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
 from nearwise.cli.predict import predict
@@ -33,7 +34,7 @@ app = App(
     result_action="return_value",
 )
 COMMANDS: list[Callable[..., None]]
-COMMANDS = [fit, predict, explain, audit, evaluate, report, neighbors, inspect]
+COMMANDS = [fit, predict, explain, audit, evaluate, report, neighbors, impute, inspect]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 

@@ -14,16 +14,13 @@ from sklearn.utils import Tags, check_random_state
 from nearwise.errors import InputError
 from nearwise.estimators.documenting import DEFAULT, methods_documented
 from nearwise.model import TableModel
-from nearwise.params import Params, Task, is_whole
+from nearwise.params import Params, Task, invalid, is_whole, one_of
 
 if TYPE_CHECKING:
     from nearwise.model import Audit, Explanation
 
 _COMPUTED_ON_USE = ("scores_", "training_predictions_", "feature_importances_")
-_EXACT_SEARCH = "the search is exact, and its method is chosen from the data"
 _ONLY_IN_SCIKIT_LEARN = {
-    "algorithm": _EXACT_SEARCH,
-    "leaf_size": _EXACT_SEARCH,
     "metric_params": "use p for a power and feature_weights for columns' weights; "
     "metric='mahalanobis' estimates its own covariance",
 }
@@ -64,6 +61,8 @@ class BaseKNN(BaseEstimator):
     random_state: Any = DEFAULT
     n_jobs: int | None = DEFAULT
     device: str = DEFAULT
+    algorithm: str = "auto"
+    leaf_size: int = 30
 
     def __new__(cls, *_: Any, **params: Any) -> Self:
         _refuse_absent(params)
@@ -104,6 +103,9 @@ class BaseKNN(BaseEstimator):
         self
         """
         given = self.get_params(deep=False) | {"weight": sample_weight, "group": groups}
+        one_of("algorithm", given.pop("algorithm"), ("auto", "ball_tree", "kd_tree", "brute"))
+        if not is_whole(given.pop("leaf_size")) or self.leaf_size < 1:
+            raise invalid("leaf_size", self.leaf_size, "a whole number from 1 up")
         if self.weights is None:  # as scikit-learn reads it
             given["weights"] = "uniform"
         if not is_whole(self.random_state):

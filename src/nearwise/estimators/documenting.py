@@ -24,6 +24,10 @@ target : str, optional
     With several targets, which one. By default the first.
 level : float, default 0.9
     The share of outcomes to cover, between 0 and 1.
+algorithm : str, default 'auto'
+    Accepted as in scikit-learn, and without effect: the search's method is chosen from the data.
+leaf_size : int, default 30
+    Likewise without effect.
 
 Attributes
 ----------
@@ -73,7 +77,7 @@ def estimator(cls: Class) -> Class:
         if name in SETTINGS:  # none is under python -OO
             kind, text = SETTINGS[name]
             shared[name] = Entry(f"{kind}, default {default!r}", text)
-    doc = completed(cls.__doc__, types, shared)
+    doc = completed(cls.__doc__, [*types, "algorithm", "leaf_size"], _ARGUMENTS | shared)
     attributes = [name for name in _ATTRIBUTES if hasattr(cls, name)]
     cls.__doc__ = completed(doc, attributes, _ATTRIBUTES, "Attributes")
     return dataclasses.dataclass(repr=False, eq=False)(cls)  # type: ignore[return-value]
