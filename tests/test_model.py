@@ -137,6 +137,10 @@ QUESTIONS = {
     "describe": described,
     "leaks": lambda model, job: model.leaks(),
     "kneighbors": neighbors,
+    "kneighbors_graph": lambda model, job: model.kneighbors_graph(job.new, 5, "distance").data,
+    "transform": lambda model, job: np.linalg.norm(
+        np.diff(model.transform(job.new), axis=0), axis=1
+    ),
     "explain": explained,
     "audit": audited,
     "drift": lambda model, job: model.drift(job.new.with_columns(pl.col("age") + 5)).to_dict(),

@@ -18,6 +18,7 @@ from nearwise.cli.drift import drift
 from nearwise.cli.evaluate import evaluate
 from nearwise.cli.explain import explain
 from nearwise.cli.fit import fit
+from nearwise.cli.impute import impute
 from nearwise.cli.inspect import inspect
 from nearwise.cli.neighbors import neighbors
 from nearwise.cli.predict import predict
@@ -38,7 +39,7 @@ app = App(
 )
 COMMANDS: list[Callable[..., int | None]]
 COMMANDS = [fit, predict, explain, audit, evaluate, drift, update, report, neighbors, inspect]
-COMMANDS += [profile, optimize, serve]
+COMMANDS += [profile, optimize, serve, impute]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
 

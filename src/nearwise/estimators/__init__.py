@@ -1,4 +1,4 @@
-"""The four scikit-learn estimators. This is the only package that imports scikit-learn.
+"""The four models as scikit-learn estimators. `neighbors` and `imputer` have the unsupervised ones.
 
 Pickles name these classes by this module, so they must stay in it.
 """
@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 from nearwise.errors import InputError
 from nearwise.estimators.base import Automatic, BaseClassifier, BaseKNN, BaseRegressor
 from nearwise.estimators.documenting import estimator
+from nearwise.estimators.embedding import Embedding
 from nearwise.model import TableModel
 from nearwise.params import BY_COLUMN
 
@@ -18,7 +19,7 @@ Kind = TypeVar("Kind", bound=BaseKNN)
 
 
 @estimator
-class KNNRegressor(BaseRegressor):
+class KNNRegressor(BaseRegressor, Embedding):
     """Predict a number from the k most similar rows, exactly as the settings say.
 
     See Also
@@ -34,7 +35,7 @@ class KNNRegressor(BaseRegressor):
 
 
 @estimator
-class KNNClassifier(BaseClassifier):
+class KNNClassifier(BaseClassifier, Embedding):
     """Predict a class by a vote of the k most similar rows, exactly as the settings say.
 
     See Also
@@ -54,7 +55,7 @@ class KNNClassifier(BaseClassifier):
 
 
 @estimator
-class AutoKNNRegressor(BaseRegressor, Automatic):
+class AutoKNNRegressor(BaseRegressor, Embedding, Automatic):
     """Predict a number from the most similar rows, under a metric learned from the outcomes.
 
     Each neighbour's outcome is adjusted by a trend of curves and boosted trees for how it differs
@@ -82,7 +83,7 @@ class AutoKNNRegressor(BaseRegressor, Automatic):
 
 
 @estimator
-class AutoKNNClassifier(BaseClassifier, Automatic):
+class AutoKNNClassifier(BaseClassifier, Embedding, Automatic):
     """Predict a class from the most similar rows, under a metric learned from the labels.
 
     The vote is calibrated out of fold, together with a boosted trend and the chance of a wrong
@@ -143,7 +144,7 @@ def load(path: Path, n_jobs: int | None = None, device: str = "cpu", *, kind: An
     if not issubclass(saved, kind):
         wanted = getattr(kind, "__name__", kind)
         raise InputError(f"{path} holds a model of the kind {saved.__name__}, not {wanted}.")
-    given = {field.name: getattr(params, field.name) for field in fields(saved)}
+    given = {f.name: getattr(params, f.name) for f in fields(saved) if hasattr(params, f.name)}
     given |= {name: given[name] or None for name in BY_COLUMN if name in given}
     given["p"] = float(params.p)
     if isinstance(params.class_weight, dict):  # which the file keys by each label's text
