@@ -14,7 +14,7 @@ def test_folds_keep_test_rows_apart_from_their_group_and_from_later_rows(
     estimator = KNNRegressor(1, time=keys if separation == "time" else None)
     sample, data = sample_of(estimator, table, y, groups=keys if separation == "groups" else None)
     folds = inner_folds(sample, data, 0)
-    assert len(folds) == (1 if separation == "time" else 3)
+    assert len(folds) == (1 if separation == "time" else 4)
     for fold in folds:
         train, test = keys[sample.rows[fold.train]], keys[sample.rows[fold.test]]
         assert not set(train) & set(test)

@@ -72,7 +72,6 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
             partial(boosting.validate, folds if _has_trend(sample, params) else [], trends, half),
         ]
         (fold_heights, heights), trends = map_in_threads(call, steps, params.n_jobs)
-        trend = boosting.final(params.n_jobs)
 
         has_copies = data.separation == "copies" and params.copies == "auto" and not sample.signs
         trusts = has_copies and predictors_determine_outcome(used.values, data.outcomes)
@@ -86,6 +85,7 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
 
         stretch, inner = place_stretch(data.table, sample.knots, search, folds_at)
         selected = search.select(inner)
+        trend = boosting.final(params.n_jobs) if selected.trusts_trend else overall_trend
         correction: Shift | Ratio | Odds | None
         if sample.n_classes:
             pool = LogarithmicPool(overall_estimate(data, params), len(data))
