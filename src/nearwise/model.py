@@ -486,6 +486,7 @@ class TableModel:
         first: int = 0,
         leave_out: bool = False,
         without: Any = None,
+        changes: Mapping[str, Any] | None = None,
     ) -> "Explanation":
         """Explain X, or else the training rows, with rows counted from `first`.
 
@@ -529,6 +530,7 @@ class TableModel:
             frame=frame,
             library=library,
             explainers=self._explainers.without(without, first),
+            changes=changes,
         )
 
     def neighbor_columns(self, batches: Iterable[Any], target: str, max_listed: int) -> Columns:

@@ -1,16 +1,19 @@
 """``nearwise explain``."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
 from nearwise.cli import console
-from nearwise.cli.options import Data, Flag, MachineOptions, Many, ReadingOptions, SavedModel, Typed
+from nearwise.cli.options import Data, Flag, MachineOptions, Many, ReadingOptions, SavedModel
 from nearwise.errors import InputError
+from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
+from nearwise.wording import counted
 
 if TYPE_CHECKING:
-    from nearwise.model import Explanation
+    from nearwise.model import Explanation, TableModel
 
 _MAX_UNASKED = 10  # rows explained without --row
 
@@ -21,7 +24,9 @@ def explain(
     /,
     *,
     row: Annotated[tuple[int, ...], Parameter(consume_multiple=True)] = (),
-    typed: Typed = (),
+    typed: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    interval: float = 0.9,
     target: Annotated[str | None, Parameter(alias="-t")] = None,
     max_listed: int | None = None,
     without: Many = (),
@@ -38,6 +43,13 @@ def explain(
         training table.
     row
         Which row to explain, counting from 1. Give several for several.
+    typed
+        COLUMN=VALUE, repeated: one case without a file, or a column that the file lacks. With
+        --row, what if the row had this value.
+    output
+        Write a sheet to send, with a page for each case: FILE.html or FILE.xlsx.
+    interval
+        The share of outcomes that a sheet's range covers.
     target
         With several targets, which one. By default each.
     max_listed
@@ -46,23 +58,32 @@ def explain(
         Training rows to strike out, so that the next nearest take their place: their IDs or, if
         the model has no --id, their numbers.
     json
-        Print the neighbours, the checks and the other rules' predictions as JSON.
+        Print the neighbours, adjustments, checks and other rules' predictions as JSON.
     """
-    from nearwise.cli.queries import joined, open_here, read_queries
+    from nearwise.cli.queries import open_here
+    from nearwise.report.sheet import sheet_kind, write_sheets
 
+    if output:
+        check_outputs([output], [model, data])
+        sheet_kind(output)
     fitted = open_here(model, machine)
     names = [response.name for response in fitted.responses] if target is None else [target]
-    frame = None
-    if data or typed:
-        frame = joined(fitted, list(read_queries(fitted, data, reading, typed, names))).frame()
+    frame, changes = _cases(fitted, data, reading, typed, names, what_if=bool(row))
     count = frame.height if frame else fitted.n_rows
-    if not row and not 0 < count <= _MAX_UNASKED:
+    if not (row or output) and not 0 < count <= _MAX_UNASKED:
         raise InputError(
             f"The table has {count:,} rows. Say which to explain with --row N, or check them all "
             "with predict --checks."
         )
     asked: dict[str, Any] = {"first": 1, "leave_out": True, "without": without}
+    asked["changes"] = changes
     results = [(n, fitted.explain(frame, row or None, n, max_listed, **asked)) for n in names]
+    if output:
+        with console.progress("Writing"):
+            write_sheets([why for _, why in results], output, interval)
+        console.tell(f"Saved {counted(len(results) * len(results[0][1]), 'page')} to {output}.")
+        if not json:
+            return
     with console.progress("Explaining"):
         for _, why in results:
             why.checks  # noqa: B018 - the slow part, done before anything is printed
@@ -72,9 +93,34 @@ def explain(
         _print([why for _, why in results])
 
 
+def _cases(
+    model: "TableModel",
+    data: Path | None,
+    reading: ReadOptions,
+    typed: tuple[str, ...],
+    targets: list[str],
+    what_if: bool,
+) -> tuple[Any, dict[str, Any]]:
+    """The rows, or None for the training table's, and what --set changes in them."""
+    import polars as pl
+
+    from nearwise.cli.queries import joined, read_queries, read_settings
+
+    changes = read_settings(model, typed, reading) if what_if else {}
+    if not data and (what_if or not typed):
+        return None, changes
+    also = [*targets, *filter(None, [model.schema.roles.get("id")])]
+    batches = list(read_queries(model, data, reading, () if what_if else typed, also))
+    lacking = [name for name in changes if name not in batches[0].table]
+    added = [pl.lit(changes.pop(name)).alias(name) for name in lacking]
+    batches = [batch._replace(table=batch.table.with_columns(added)) for batch in batches]
+    return joined(model, batches).frame(), changes
+
+
 def _plain(target: str, why: "Explanation") -> dict[str, Any]:
     sentences = [why.sentences(position) for position in range(len(why))]
-    tables = {"checks": why.checks, "neighbors": why.neighbors, "what_if": why.what_if}
+    tables = {"checks": why.checks, "neighbors": why.neighbors}
+    tables |= {"adjustments": why.adjustments, "what_if": why.what_if}
     return {"target": target, "sentences": sentences, **tables}
 
 

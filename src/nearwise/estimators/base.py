@@ -253,6 +253,7 @@ class BaseKNN(BaseEstimator):
         target: str | None = None,
         max_listed: int | None = None,
         without: Any = None,
+        changes: Any = None,
     ) -> "Explanation":
         """Show the neighbours behind each prediction, and whether to trust it.
 
@@ -267,11 +268,14 @@ class BaseKNN(BaseEstimator):
         without : ID or list of IDs, optional
             Training rows to strike out, so that the next nearest take their place. If the model
             has no `id`, their positions from 0.
+        changes : dict, optional
+            Values by column, to ask what if the rows had these in place of their own.
 
         Returns
         -------
         Explanation
-            It prints as sentences, and has the tables `neighbors`, `checks` and `what_if`.
+            It prints as sentences, and has the tables `neighbors`, `adjustments`, `checks` and
+            `what_if`.
 
         Examples
         --------
@@ -283,7 +287,44 @@ class BaseKNN(BaseEstimator):
         >>> why.checks["dominated"].to_list(), why.checks["influential_row"].to_list()
         ([True], [0])
         """
-        return self._model.explain(X, rows, target, max_listed, without=without)
+        return self._model.explain(X, rows, target, max_listed, without=without, changes=changes)
+
+    def sheet(
+        self,
+        path: str | os.PathLike[str],
+        X: Any = None,
+        *,
+        rows: Any = None,
+        target: str | None = None,
+        level: float = 0.9,
+        without: Any = None,
+        changes: Any = None,
+    ) -> None:
+        """Write a page for each case, with its estimate, its comparables and the three checks.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, whose name ends in .html or .xlsx.
+        X : array or table of shape (n_rows, n_features), optional
+            By default the training table, with each row left out of its own prediction.
+        rows : int, list of int, or boolean array of shape (n_rows,), optional
+            Which rows, by position from 0. By default all, up to 200.
+        target : str, optional
+            With several targets, which one. By default each.
+        without : ID or list of IDs, optional
+            Training rows to strike out, as for `explain`.
+        changes : dict, optional
+            Values by column, to ask what if the rows had these in place of their own.
+        """
+        from nearwise.io.files import check_outputs, replacing
+        from nearwise.report.sheet import sheet_bytes, sheet_kind
+
+        check_outputs([path], [])
+        asked = {"rows": rows, "target": target, "without": without, "changes": changes}
+        content = sheet_bytes(self._model, X, sheet_kind(path), level=level, **asked)
+        with replacing(path) as file:
+            file.write(content)
 
     def audit(self, *, target: str | None = None) -> "Audit":
         """Look through the training table for doubtful outcomes and predictor outliers.

@@ -152,12 +152,14 @@ def _add_changes(
         for pair in range(len(start)):
             first = last = 0
             for level in range(splits.shape[1]):
-                if (split := splits[tree, level]) >= 0:
+                split = splits[tree, level]
+                if split >= 0:
                     first |= (start[pair, split] > thresholds[tree, level]) << level
                     last |= (end[pair, split] > thresholds[tree, level]) << level
             differing = first ^ last
             for level in range(splits.shape[1] if differing else 0):
-                if differing & (bit := 1 << level):
+                bit = 1 << level
+                if differing & bit:
                     earlier = differing & (bit - 1)
                     down, up = first ^ earlier, last ^ earlier ^ bit
                     for output in range(leaves.shape[1]):

@@ -26,13 +26,14 @@ def adjust(
     means: np.ndarray,
     power: float,
     whole_points: bool,
+    slopes: np.ndarray,
 ) -> None:
     """Move the (m,) weighted `means` to the (m, width) `queries`. `points` is (distinct, width).
 
     The slopes are fitted with each factor raised to the power `power`, since they need more
     neighbours than a mean does. A result stays within the voters' range of outcomes, widened on
     each side by its own length. With `whole_points`, identical rows count as one voter even where
-    an excluded row parts them.
+    an excluded row parts them. Zeroed (m, width) `slopes` are filled in, unless they have no rows.
     """
     width, longest = points.shape[1], 0
     for query in range(len(means)):
@@ -40,6 +41,7 @@ def adjust(
     side = min(longest, width)
     rows, work = np.empty((side + 2, max(longest, width))), np.empty((2, side + 2, side))
     centre, offset, votes = np.empty(width), np.empty(width), np.empty(longest)
+    solution = np.empty(side if len(slopes) else 0)
     for query in range(len(means)):
         start, stop = voters.offsets[query], weighting.stops[query]
         weight_total = total = squares = mean = spread = variance = run = 0.0
@@ -85,15 +87,45 @@ def adjust(
                 rows[place] = root * (points[point, axis] - centre[axis])
         for axis in range(width):
             rows[size + 1 - are_voters, axis] = offset[axis] / weight_total / spread
-        shift = _ridge_shift(rows, size, length, are_voters, total * total / squares, work)
+        count = total * total / squares
+        shift = _ridge_shift(rows, size, length, are_voters, count, work, solution)
         if shift == shift:
             moved = means[query] + shift * deviation
             means[query] = min(max(moved, 2 * low - high), 2 * high - low)
+            if len(slopes) and shift:
+                _slopes(rows, size, are_voters, solution, shift, deviation / spread, slopes[query])
+
+
+@kernel
+def _slopes(
+    rows: np.ndarray,
+    size: int,
+    are_voters: bool,
+    solution: np.ndarray,
+    shift: float,
+    scale: float,
+    slopes: np.ndarray,
+) -> None:
+    """Fill in the (width,) `slopes` that give `_ridge_shift`'s `shift`, times `scale`."""
+    offset, missed, squares = rows[size + 1 - are_voters], shift, 0.0
+    for axis in range(len(slopes)):
+        for i in range(size):
+            slopes[axis] += solution[i] * (rows[i, axis] if are_voters else i == axis)
+        missed -= slopes[axis] * offset[axis]
+        squares += offset[axis] ** 2
+    for axis in range(len(slopes)):  # the least change that undoes a tiny penalty's rounding
+        slopes[axis] = scale * (slopes[axis] + (missed * offset[axis] / squares if squares else 0))
 
 
 @kernel
 def _ridge_shift(
-    rows: np.ndarray, size: int, length: int, are_voters: bool, count: float, work: np.ndarray
+    rows: np.ndarray,
+    size: int,
+    length: int,
+    are_voters: bool,
+    count: float,
+    work: np.ndarray,
+    solution: np.ndarray,
 ) -> float:
     """How far the likeliest ridge fit moves the mean, in deviations of the outcomes.
 
@@ -101,6 +133,7 @@ def _ridge_shift(
     voter or one per coordinate, whichever are fewer. Row `size` is multiplied with it, and row
     ``size + 1`` is taken as it is: the query and the outcomes, or the other way round.
     `count` is the effective number of voters, and `work` is (2, size + 2, size) or larger.
+    Unless it is empty, `solution` gets the fit's coefficient for each row of the design.
     """
     gram, factor = work[0], work[1]
     for i in range(size):
@@ -125,6 +158,12 @@ def _ridge_shift(
         deviance = (count - 1) * np.log(max(unexplained, penalty / (1 + penalty))) + log_determinant
         if deviance < best - _MIN_GAIN:
             best, shift = deviance, _dot(factor, size, factor, size + 1, size)
+            for i in range(min(size, len(solution)) - 1, -1, -1):  # back substitution
+                rest = factor[size + are_voters, i]
+                for j in range(i + 1, size):
+                    rest -= factor[j, i] * solution[j]
+                pivot = max(gram[i, i] + penalty - _dot(factor, i, factor, i, i), penalty)
+                solution[i] = rest / np.sqrt(pivot)
     return shift
 
 

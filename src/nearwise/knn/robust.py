@@ -13,7 +13,7 @@ from nearwise.knn.weights import Weighting
 from nearwise.stats import DEVIATIONS_PER_MAD
 
 _MEDIAN, _TRIMMED = 0, 1  # positions in ROBUST
-_TRIM = 0.2  # the share of the weight cut from each end
+TRIM = 0.2  # the share of the weight cut from each end
 HUBER_LIMIT = 1.345  # in standard deviations: 95% as efficient as the mean on normal data
 # Relative. It is below RELATIVE_TIE since it also ends an iteration, and so sets a result's digits.
 _TOLERANCE = 1e-12
@@ -42,6 +42,32 @@ def summarise(
         else:
             summaries[query] = _huber_mean(runs, outcomes)
     return summaries
+
+
+@kernel
+def bands(voters: Voters, weighting: Weighting, outcomes: Outcomes, kind: int) -> np.ndarray:
+    """(m, 2) the values between which `summarise` takes outcomes as they are.
+
+    They are the trimmed mean's quantiles, the Huber mean's limits, or the median's middle values.
+    """
+    found = np.zeros((len(weighting.stops), 2))
+    for query in range(len(found)):
+        start, stop = voters.offsets[query], weighting.stops[query]
+        runs = weighting.factors[start:stop], voters.starts[start:stop], voters.counts[start:stop]
+        if start == stop:
+            continue
+        median = _plain_quantile(runs, outcomes, 0.5)
+        _, below, above = _split(runs, outcomes, np.float64(0), np.bool_(False), median)
+        low, high = below, below if below == median else above
+        limit = _huber_limit(runs, outcomes, median)
+        if kind == _TRIMMED:
+            low = _plain_quantile(runs, outcomes, TRIM)
+            high = _plain_quantile(runs, outcomes, 1 - TRIM)
+        elif kind != _MEDIAN and limit > 0:
+            centre = _huber_mean(runs, outcomes)
+            low, high = centre - limit, centre + limit
+        found[query, 0], found[query, 1] = low, high
+    return found
 
 
 @kernel
@@ -121,16 +147,21 @@ def _plain_quantile(runs: Runs, outcomes: Outcomes, share: float) -> float:
 
 @kernel
 def _trimmed_mean(runs: Runs, outcomes: Outcomes) -> float:
-    low, high = _plain_quantile(runs, outcomes, _TRIM), _plain_quantile(runs, outcomes, 1 - _TRIM)
+    low, high = _plain_quantile(runs, outcomes, TRIM), _plain_quantile(runs, outcomes, 1 - TRIM)
     clipped = _clipped_mean(runs, outcomes, low, high)[0]
-    return min(max((clipped - _TRIM * (low + high)) / (1 - 2 * _TRIM), low), high)
+    return min(max((clipped - TRIM * (low + high)) / (1 - 2 * TRIM), low), high)
+
+
+@kernel
+def _huber_limit(runs: Runs, outcomes: Outcomes, median: float) -> float:
+    deviation = DEVIATIONS_PER_MAD * _quantile(runs, outcomes, median, np.bool_(True), 0.5)
+    return HUBER_LIMIT * deviation
 
 
 @kernel
 def _huber_mean(runs: Runs, outcomes: Outcomes) -> float:
     estimate = _plain_quantile(runs, outcomes, 0.5)
-    deviation = DEVIATIONS_PER_MAD * _quantile(runs, outcomes, estimate, np.bool_(True), 0.5)
-    limit = HUBER_LIMIT * deviation
+    limit = _huber_limit(runs, outcomes, estimate)
     for _ in range(_MAX_ITERATIONS if limit > 0 else 0):
         clipped, inside = _clipped_mean(runs, outcomes, estimate - limit, estimate + limit)
         step = (clipped - estimate) / max(inside, _MIN_CURVATURE)

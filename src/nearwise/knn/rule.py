@@ -102,26 +102,36 @@ def estimates(
     Adjacent rules share the steps they can. `weigh_by` stands in for weighing these voters, and
     (m,) `priors` for the overall one.
     """
-    fits_lines = not training.n_classes and any(rule.summary == "linear" for rule in rules)
-    points = training.points_of(voters) if fits_lines else None
     for _, alike in groupby(rules, lambda rule: replace(rule, credibility=0.0)):
         same_vote = list(alike)
         rule = same_vote[0]
         weighting = weigh_by(rule) if weigh_by else weighting_for(rule, voters, training)
         local = _summarise(rule.summary, voters, weighting, training)
-        if fits_lines and rule.summary == "linear":
-            power = _SLOPE_WEIGHT_POWER if rule.weights == "exponential" else 1.0
-            whole_points = rule.ties != "random"
-            linear.adjust(
-                voters, weighting, training.points, points, queries, local, power, whole_points
-            )
-            local = np.maximum(local, training.floor)
+        if rule.summary == "linear" and not training.n_classes:
+            local = local_fit(rule, voters, weighting, training, queries, local)
         for rule in same_vote:
             if rule.credibility:
                 z = credibility_of(rule, voters, weighting)[(..., None) if local.ndim > 1 else ...]
                 yield z * local + (1 - z) * (training.prior if priors is None else priors)
             else:
                 yield local
+
+
+def local_fit(
+    rule: Rule,
+    voters: Voters,
+    weighting: Weighting,
+    training: TrainingData,
+    queries: np.ndarray,
+    means: np.ndarray,
+    slopes: np.ndarray | None = None,
+) -> np.ndarray:
+    """The (m,) `means` moved to the queries, along fits whose zeroed `slopes` are filled in."""
+    power = _SLOPE_WEIGHT_POWER if rule.weights == "exponential" else 1.0
+    moved, slopes = means.copy(), np.empty((0, 0)) if slopes is None else slopes
+    points = training.points, training.points_of(voters)
+    linear.adjust(voters, weighting, *points, queries, moved, power, rule.ties != "random", slopes)
+    return np.maximum(moved, training.floor)
 
 
 def credibility_of(rule: Rule, voters: Voters, weighting: Weighting) -> np.ndarray:

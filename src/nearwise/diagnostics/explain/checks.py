@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nearwise.data.dataset import Response, to_amounts
 from nearwise.diagnostics.explain.explainer import FLAGS, Route, in_order
-from nearwise.diagnostics.explain.votes import Columns, row_names, vote_of
+from nearwise.diagnostics.explain.votes import Columns, row_names, trend_correction, vote_of
 from nearwise.diagnostics.widening import applied_limits
 from nearwise.knn.model import QueryBatch
 from nearwise.knn.rule import Rule, estimates
@@ -59,6 +59,9 @@ def _read_checks(route: Route) -> Columns:
         vote = vote_of(model, batch)
         found = suspects.read(vote) | influence.read(batch, vote, estimates)
         found |= evidence.read(batch, vote)
+        if trend_correction(explainer.fit):  # which changes the weights
+            means = explainer.shares.mean_votes(batch, vote)
+            found["neighborhood"] = np.where(found["neighbors"], means, found["neighborhood"])
         if exposures is not None:
             found |= {name: found[name] * exposures for name in ("without", "neighborhood")}
         return found

@@ -13,6 +13,7 @@ from nearwise.diagnostics.audit.rows import OutcomeChecker, model_to_audit
 from nearwise.diagnostics.explain.evidence import Evidence, Suspects
 from nearwise.diagnostics.explain.far import FarCheck
 from nearwise.diagnostics.explain.influence import FAR_MOVE, Influence
+from nearwise.diagnostics.explain.shares import Shares
 from nearwise.diagnostics.explain.votes import Columns, vote_of
 from nearwise.diagnostics.explain.without import struck_rows, without_neighbors
 from nearwise.diagnostics.per_fit import PerFit
@@ -80,6 +81,10 @@ class Explainer:
     @cached_property
     def influence(self) -> Influence:
         return Influence(self.fit, FAR_MOVE * self.usual_spread)
+
+    @cached_property
+    def shares(self) -> Shares:
+        return Shares(self.fit.knn)
 
     @cached_property
     def evidence(self) -> Evidence:

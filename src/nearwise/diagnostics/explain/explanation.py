@@ -1,21 +1,26 @@
 """The result of `explain`."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from html import escape
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.data.dataset import Response
 from nearwise.data.frame import Frame, result_table
 from nearwise.data.schema import Queries
 from nearwise.data.table import UNSEEN
+from nearwise.diagnostics.explain.changes import with_changes
 from nearwise.diagnostics.explain.checks import check_columns, what_if_columns
 from nearwise.diagnostics.explain.explainer import FLAGS, Explainers, Route
-from nearwise.diagnostics.explain.neighbors import neighbor_columns
+from nearwise.diagnostics.explain.neighbors import adjustment_columns, neighbor_columns
 from nearwise.diagnostics.explain.sentences import Case, NeighborGrid, grid_of, sentences
-from nearwise.diagnostics.explain.votes import Columns
-from nearwise.learn.fitset import FitSet
+from nearwise.diagnostics.explain.sheet import sheet_of
+from nearwise.diagnostics.explain.votes import Columns, row_names
+from nearwise.evaluate.uncertainty import check_level, intervals
+from nearwise.learn.fitset import FitSet, model_outputs
 from nearwise.params import invalid, is_whole
 
 PRINTED = 5  # queries, which fill about a screen
@@ -49,11 +54,15 @@ class Explanation:
         The dataframe library of the tables.
     explainers : Explainers, optional
         The model's, so that its explanations share their preparation.
+    changes : dict, optional
+        Values by column, which take the place of every query's own.
 
     Attributes
     ----------
     neighbors : table
         A line per query and neighbour.
+    adjustments : table
+        A line per neighbour and item; for classes, per step from the vote to the probability.
     checks : table
         A line per query.
     what_if : table
@@ -73,23 +82,38 @@ class Explanation:
         frame: Frame | None = None,
         library: str = "polars",
         explainers: Explainers | None = None,
+        changes: Mapping[str, Any] | None = None,
     ) -> None:
         if most is not None and not (is_whole(most) and most >= 1):
             raise invalid("max_listed", most, "a whole number from 1 up")
         rows = np.arange(len(queries.values)) if rows is None else rows
+        self._unchanged = queries.take(rows) if changes else None
+        if changes:
+            queries = with_changes(fits, queries, changes, frame if own is None else own)  # type: ignore[arg-type]
+        self._changes, self._ids = dict(changes or {}), None
+        if frame and own is None and (name := fits.schema.roles.get("id")) in frame.names:
+            self._ids = frame.cells(name, rows)
         self._fits, self._response, self._queries = fits, response, queries.take(rows)
         self._own, self._numbers = None if own is None else own[rows], rows + first
         self._first, self._most, self._library = first, most, library
         self._explainers = explainers or Explainers(fits)
         self._unseen: dict[str, dict[int, Any]] = {}
         for field, codes in zip(fits.table.fields, self._queries.values.T, strict=False):
-            if frame and field.has_levels and len(new := np.flatnonzero(codes == UNSEEN)):
+            if not (field.has_levels and len(new := np.flatnonzero(codes == UNSEEN))):
+                continue
+            if field.name in self._changes:
+                self._unseen[field.name] = dict.fromkeys(new.tolist(), self._changes[field.name])
+            elif frame:
                 labels = frame.cells(field.name, rows[new])
                 self._unseen[field.name] = dict(zip(new.tolist(), labels, strict=True))
 
     @cached_property
     def neighbors(self) -> Any:
         return self._table(self._neighbors(self._routes(), self._most))
+
+    @cached_property
+    def adjustments(self) -> Any:
+        return self._table(adjustment_columns(self._fits, self._routes(), self._most, self._first))
 
     @cached_property
     def checks(self) -> Any:
@@ -128,15 +152,36 @@ class Explanation:
             A `header` and `lines`, all as text.
         """
         one, route, unseen = self._one(position)
-        data, outcome = route.explainer.fit.data, None
-        if self._own is not None and len(known := np.flatnonzero(data.rows == self._own[one])):
-            outcome = self._response.restore(data.outcomes[known])[0]
+        outcome = self._outcome(one, route)
         found = self._neighbors([route], self._most or NEIGHBORS_SHOWN, suspects=False)
         return grid_of(route.explainer, route.queries.values[0], unseen, outcome, found)
 
+    def sheet(self, position: int = 0, level: float = 0.9) -> dict[str, Any]:
+        """All that a sheet says of the query at this position, with a range of this level."""
+        level, case, (one, route, _) = check_level(level), self.case(position), self._one(position)
+        name = self._ids[position] if self._ids else None
+        if self._own is not None:
+            name = row_names(self._fits, self._own[one]).get("id", [None])[0]
+        fit, asked = route.explainer.fit, (route.queries, [], route.exclusion)
+        if self._response.classes:
+            spread = model_outputs(fit.knn, *asked)["estimate"]
+        else:  # calibrated as for `predict_interval`, and so with any rows that are struck out
+            [(whole, _)] = self._fits.route(self._response, route.queries, calibrated=True)
+            calibrated = replace(fit, calibration=self._fits.calibrator(whole).calibration(whole))
+            calibrated.knn, readout = fit.knn, intervals(self._fits, level)
+            spread = model_outputs(fit.knn, asked[0], [readout(calibrated)], asked[2])["interval"]
+        name = None if name != name else name
+        return sheet_of(case, name, self._outcome(one, route), spread[0])
+
     def case(self, position: int) -> Case:
         """All that is known of the query at this position, for drawing or wording it."""
-        _, route, unseen = self._one(position)
+        one, route, unseen = self._one(position)
+        unchanged = None
+        if self._unchanged is not None:
+            own = None if self._own is None else self._own[one]
+            [before] = self._explainers.routes(self._response, self._unchanged.take(one), own)
+            found = model_outputs(before.explainer.fit.knn, before.queries, [], before.exclusion)
+            unchanged = self._response.restore(self._response.decide(found["estimate"]))[0]
         checks = {name: column[position] for name, column in self._checks.items()}
         return Case(
             self._fits,
@@ -146,7 +191,10 @@ class Explanation:
             unseen,
             checks | {"query": self._numbers[position]},
             self._neighbors([route], None),
+            adjustment_columns(self._fits, [route], None, self._first, numbered=True),
             what_if_columns([route]),
+            self._changes,
+            unchanged,
         )
 
     def __len__(self) -> int:
@@ -189,6 +237,14 @@ class Explanation:
         one = slice(position, position + 1)
         unseen = {name: new[position] for name, new in self._unseen.items() if position in new}
         return one, self._routes(one)[0], unseen
+
+    def _outcome(self, one: slice, route: Route) -> Any:
+        """That of a training row as it stands, or else None."""
+        data = route.explainer.fit.data
+        if self._own is None or self._changes:
+            return None
+        known = np.flatnonzero(data.rows == self._own[one])
+        return self._response.restore(data.outcomes[known])[0] if len(known) else None
 
     def _table(self, columns: Columns) -> Any:
         """The user's dataframe, with each query numbered as the row that it is."""

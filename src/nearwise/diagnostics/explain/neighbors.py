@@ -1,5 +1,6 @@
 """Each query's neighbours as a table whose weights add up to 1, however many rows are tied."""
 
+from functools import partial
 from threading import Lock
 from typing import NamedTuple
 
@@ -7,15 +8,15 @@ import numpy as np
 
 from nearwise.data import geohash
 from nearwise.data.blocks import shared_words
-from nearwise.data.dataset import join_in_order
+from nearwise.data.dataset import join_in_order, take_rows
+from nearwise.diagnostics.explain.adjustments import Adjuster, class_steps
 from nearwise.diagnostics.explain.explainer import Explainer, Route, in_order
+from nearwise.diagnostics.explain.shares import Pieces
 from nearwise.diagnostics.explain.votes import (
     Columns,
     Vote,
-    detrended,
     row_names,
     spread_out,
-    trend_correction,
     vote_of,
 )
 from nearwise.errors import InputError
@@ -43,10 +44,8 @@ def neighbor_columns(
     ks = [(len(route.positions), route.explainer.fit.learned.rule.k) for route in routes]
     budget.check(sum(count * min(k, most or k) for count, k in ks))
     lists = [_list_route(route, most, suspects, budget) for route in routes]
-    if any("adjusted" in lines for lines in lists):  # some groups' models may have no trend
-        lists = [{"adjusted": np.full(len(lines["row"]), np.nan)} | lines for lines in lists]
-    if any("capped" in lines for lines in lists):  # or no outlier
-        lists = [{"capped": lines["outcome"]} | lines for lines in lists]
+    if any("capped" in lines for lines in lists):  # some groups' models may have no outlier
+        lists = [{"capped": lines.get("rate", lines["outcome"])} | lines for lines in lists]
     found = in_order(lists)
     rows, asked = found["row"], found["query"]
     columns = {"query": asked + first, "rank": spread_out(np.bincount(asked))[1] + 1}
@@ -85,6 +84,32 @@ def neighbor_columns(
         name = unused_name("km" if is_alone else f"km_{field.name}", {*taken, *fits.schema.needed})
         by_field[unused(name)] = geohash.km_between(values, asked_values()[:, position])
     return columns | by_field | parts
+
+
+def adjustment_columns(
+    fits: FitSet, routes: list[Route], most: int | None, first: int, numbered: bool = False
+) -> Columns:
+    """A line per neighbour and item, or for classes per step. docs/explain.md has the columns.
+
+    If `numbered`, "line" is the neighbour's place among those of its query.
+    """
+    budget = _Budget(8)
+    none = np.empty(0, np.int64)
+    parts = [dict.fromkeys(("query", "row", "line"), none) | {"item": none.astype(object)}]
+    parts[0] |= dict.fromkeys(("amount", "factor"), np.empty(0))
+    for route in routes:
+        fit = route.explainer.fit
+        limit = most or fit.learned.rule.k + TIES_LISTED
+        read = partial(_adjust_batch, route.explainer, limit, budget)
+        asked = route.queries.values, [fit.learned.rule], route.exclusion, Detail.RUNS
+        for found in fit.knn.map_batches(read, *asked):
+            parts.append(found | {"query": route.positions[found["query"]]})
+    found = in_order(parts)
+    found["row"] = row_names(fits, found["row"], first)["row"]
+    names = ["query", "row", "item", "amount"]
+    if routes[0].explainer.fit.data.exposures is not None:
+        names.append("factor")
+    return {name: found[name] for name in (*names, *(["line"] if numbered else []))}
 
 
 def value_names(columns: Columns, fields: int) -> list[str]:
@@ -130,7 +155,7 @@ def _list_route(route: Route, most: int | None, suspects: bool, budget: _Budget)
     if not len(route.positions):
         found = {name: column[:0] for name, column in found.items()}
     data, listed = model.data, np.flatnonzero(found["position"] >= 0)
-    positions, voted = found["position"][listed], found.pop("value")
+    positions, given, voted = found["position"][listed], found.pop("given"), found.pop("voted")
 
     def of_listed(column: np.ndarray, otherwise: object) -> np.ndarray:
         whole = np.broadcast_to(otherwise, len(voted)).astype(column.dtype)  # type: ignore[call-overload]
@@ -138,96 +163,128 @@ def _list_route(route: Route, most: int | None, suspects: bool, budget: _Budget)
         return whole
 
     found |= {"query": route.positions[found["query"]], "row": of_listed(data.rows[positions], -1)}
-    restated = data.exposures is not None or fit.params.cap is not None
-    limits_votes = data.limited(fit.params).any()
-    found["outcome"] = of_listed(data.outcomes[positions], np.nan if restated else voted)
+    found["outcome"] = of_listed(data.outcomes[positions], given)
     if data.exposures is not None:
-        found |= {"exposure": of_listed(data.exposures[positions], np.nan), "rate": voted}
-    elif restated or limits_votes:
+        found["outcome"] = of_listed(data.outcomes[positions], np.nan)
+        found |= {"exposure": of_listed(data.exposures[positions], np.nan), "rate": given}
+    if fit.params.cap is not None or data.limited(fit.params).any():
         found["capped"] = voted
-    if limits_votes:
-        found.setdefault("adjusted", voted)
     if suspects:
         found["suspect"] = of_listed(explainer.are_suspect(positions), False)
     return found
 
 
-class _Pools(NamedTuple):
-    """The rows that are not listed, in a pool for each query and class."""
+class _Lines(NamedTuple):
+    """Listed rows by distance and then row, then a pool of the rest for each query and class."""
 
-    voters: np.ndarray  # positions in the vote that have such rows
-    pools: np.ndarray  # the pool of each,
-    shares: np.ndarray  # and its share of that pool's rows
-    queries: np.ndarray  # from here on, by pool
-    counts: np.ndarray
-    weights: np.ndarray
-    values: np.ndarray
+    queries: np.ndarray  # positions in the batch
+    positions: np.ndarray  # in the model's data; -1 for a pool
+    of_pieces: np.ndarray  # the line of each piece,
+    by_rows: np.ndarray  # its share of that line's rows,
+    by_weight: np.ndarray  # and of its weight. A pool without weight shows the plain mean.
+
+    def total(self, amounts: np.ndarray) -> np.ndarray:
+        return np.bincount(self.of_pieces, amounts, len(self.queries)).astype(np.float64)
+
+
+def _lines_of(
+    explainer: Explainer, batch: QueryBatch, vote: Vote, limit: int, alike: bool = False
+) -> tuple[Pieces, _Lines]:
+    """Up to `limit` rows a query get lines of their own. `alike` is as for `Shares.pieces`."""
+    training, (members, places) = explainer.fit.knn.training, _choose_rows(batch, vote, limit)
+    pieces = explainer.shares.pieces(batch, vote, members, places, alike)
+    rows, listed = training.outcomes.rows[pieces.starts], np.flatnonzero(pieces.is_named)
+    distances = batch.voters.distances[vote.voters[pieces.members]]
+    listed = listed[np.lexsort((rows[listed], distances[listed], pieces.queries[listed]))]
+    rest = np.flatnonzero(~pieces.is_named)
+    keys = pieces.queries[rest]
+    if training.n_classes:
+        keys = keys * training.n_classes + vote.values[pieces.members[rest]]
+    _, firsts, pools = np.unique(keys, return_index=True, return_inverse=True)
+    lines = np.empty(len(rows), np.int64)
+    lines[listed], lines[rest] = np.arange(len(listed)), len(listed) + pools
+    by_rows = pieces.counts / np.bincount(lines, pieces.counts)[lines]
+    totals = np.bincount(lines, pieces.weights)[lines]
+    by_weight = np.divide(pieces.weights, totals, out=by_rows.copy(), where=totals > 0)
+    queries = pieces.queries[np.append(listed, rest[firsts])]
+    positions = np.append(rows[listed], np.full(len(firsts), -1))
+    return pieces, _Lines(queries, positions, lines, by_rows, by_weight)
+
+
+def _blocks(batch: QueryBatch, count: int) -> list[slice]:
+    step = max(1, _BLOCK_CELLS // max(batch.matrix.shape[1], batch.values.shape[1]))
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def _list_batch(explainer: Explainer, batch: QueryBatch, limit: int) -> Columns:
-    """Up to `limit` rows a query, by distance and then row, followed by the pooled lines."""
-    fit = explainer.fit
-    outcomes, vote = fit.knn.training.outcomes, vote_of(fit.knn, batch)
-    distances = batch.voters.distances[vote.voters]
-    members, places = _choose_rows(batch, vote, limit)
-    order = np.lexsort((outcomes.rows[places], distances[members], vote.queries[members]))
-    members, places = members[order], places[order]
-    weights, values = (
-        vote.factors[members] * outcomes.sample_weights[places],
-        outcomes.values[places],
-    )
-    rest = _pool_the_rest(vote, members, weights, values, fit.knn.training.n_classes)
+    model = explainer.fit.knn
+    vote = vote_of(model, batch)
+    pieces, lines = _lines_of(explainer, batch, vote, limit)
 
     # A line's distance and parts are the means over its rows.
-    voters = np.append(members, rest.voters)
-    lines = np.append(np.arange(len(members)), rest.pools + len(members))
-    weighted = distances[voters] * np.append(np.ones(len(members)), rest.shares)
-    data = outcomes.rows[np.append(places, vote.starts[rest.voters])]
-    parts = np.zeros((len(members) + len(rest.counts), len(fit.data.table.fields)))
-    step = max(1, _BLOCK_CELLS // max(batch.matrix.shape[1], batch.values.shape[1]))
-    for start in range(0, len(voters), step):
-        block = slice(start, start + step)
-        asked = batch.values[vote.queries[voters[block]]]
-        shares = _distance_shares(explainer, asked, fit.knn.data.table.values[data[block]])
-        np.add.at(parts, lines[block], shares * weighted[block, None])
+    weighted = batch.voters.distances[vote.voters[pieces.members]] * lines.by_rows
+    rows = model.training.outcomes.rows[pieces.starts]
+    parts = np.zeros((len(lines.queries), len(model.data.table.fields)))
+    for block in _blocks(batch, len(rows)):
+        asked = batch.values[pieces.queries[block]]
+        shares = _distance_shares(explainer, asked, model.data.table.values[rows[block]])
+        np.add.at(parts, lines.of_pieces[block], shares * weighted[block, None])
 
     columns = {
-        "query": batch.queries[np.append(vote.queries[members], rest.queries)],
-        "position": np.append(outcomes.rows[places], np.full(len(rest.counts), -1)),
-        "count": np.append(np.ones(len(members)), rest.counts).astype(np.int64),
-        "distance": np.bincount(lines, weighted).astype(np.float64),
-        "weight": np.append(weights, rest.weights),
-        "value": np.append(values, rest.values),
+        "query": batch.queries[lines.queries],
+        "position": lines.positions,
+        "count": lines.total(pieces.counts).astype(np.int64),
+        "distance": lines.total(weighted),
+        "weight": lines.total(pieces.weights),
         "parts": parts,
     }
-    if (correction := trend_correction(fit)) is not None:
-        trends = batch.trend[vote.queries[members]]
-        adjusted = correction.unbounded(detrended(fit, places, values, weights)[0], trends)
-        columns["adjusted"] = np.append(adjusted, np.full(len(rest.counts), np.nan))
-    return columns
+    if model.training.n_classes:
+        labels = np.empty(len(lines.queries))
+        labels[lines.of_pieces] = vote.values[pieces.members]
+        return columns | {"given": labels, "voted": labels}
+    stages = explainer.shares.stages(pieces)
+    adjusted = Adjuster(model, batch, vote).adjusted(pieces, stages[-1])
+    means = {"given": stages[0], "voted": stages[-1], "adjusted": adjusted}
+    return columns | {name: lines.total(lines.by_weight * each) for name, each in means.items()}
 
 
-def _pool_the_rest(
-    vote: Vote, members: np.ndarray, weights: np.ndarray, values: np.ndarray, classes: int
-) -> _Pools:
-    """Pool what is left of each voter, once rows of these weights and values are listed."""
-    size = len(vote.counts)
-    counts = vote.counts - np.bincount(members, minlength=size)
-    left = vote.weights - np.bincount(members, weights, size)
-    moments = vote.weights * vote.values - np.bincount(members, weights * values, size)
-    voters = np.flatnonzero(counts)
-    keys = vote.queries[voters] * max(classes, 1) + (vote.values[voters] if classes else 0)
-    _, firsts, pools = np.unique(keys, return_index=True, return_inverse=True)
-
-    def total(amounts: np.ndarray) -> np.ndarray:
-        return np.bincount(pools, amounts[voters], len(firsts)).astype(np.float64)
-
-    rows, weight, means = total(counts), total(left).clip(0), vote.values[voters[firsts]]
-    if not classes:  # a pool without weight shows the plain mean of its rows
-        means = total(counts * vote.values) / rows
-        np.divide(total(moments), weight, out=means, where=weight > 0)
-    queries = vote.queries[voters[firsts]]
-    return _Pools(voters, pools, counts[voters] / rows[pools], queries, rows, weight, means)
+def _adjust_batch(explainer: Explainer, limit: int, budget: _Budget, batch: QueryBatch) -> Columns:
+    model = explainer.fit.knn
+    vote = vote_of(model, batch)
+    if model.training.n_classes:
+        items, amounts = class_steps(model, batch, vote)
+        queries, factors = np.arange(len(amounts)), np.full(amounts.shape, np.nan)
+        rows = ranks = np.full(len(amounts), -1)
+    else:
+        adjuster = Adjuster(model, batch, vote)
+        pieces, lines = _lines_of(explainer, batch, vote, limit, adjuster.reads_columns)
+        items, queries = adjuster.items, lines.queries
+        budget.check(len(queries) * len(items) // 4)
+        amounts, factors = np.zeros((2, len(queries), len(items)))
+        for block in _blocks(batch, len(pieces.starts)):
+            some = take_rows(pieces, block)
+            found, factors[lines.of_pieces[block]] = adjuster.steps(
+                some, explainer.shares.stages(some)
+            )
+            np.add.at(amounts, lines.of_pieces[block], found * lines.by_weight[block, None])
+        factors[lines.positions < 0] = np.nan
+        rows = np.where(lines.positions < 0, -1, model.data.rows[lines.positions])
+        ranks = np.empty(len(queries), np.int64)
+        ranks[np.argsort(queries, kind="stable")] = spread_out(np.bincount(queries))[1]
+    shown = amounts != 0
+    if model.data.exposures is not None:  # a row without claims has factors all the same
+        shown |= np.nan_to_num(factors, nan=1) != 1
+    line, item = np.nonzero(shown)
+    return budget.spend(
+        {
+            "query": batch.queries[queries[line]],
+            "row": rows[line],
+            "line": ranks[line],
+            "item": np.array(items, object)[item],
+            "amount": amounts[line, item],
+            "factor": factors[line, item],
+        }
+    )
 
 
 def _choose_rows(batch: QueryBatch, vote: Vote, limit: int) -> tuple[np.ndarray, np.ndarray]:

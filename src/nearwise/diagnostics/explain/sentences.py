@@ -7,11 +7,11 @@ import numpy as np
 
 from nearwise.data.schema import Queries
 from nearwise.data.table import label_of
-from nearwise.diagnostics.description import rule_in_words
+from nearwise.diagnostics.explain.bridge import Bridge, bases, bridge_of
 from nearwise.diagnostics.explain.explainer import Explainer
 from nearwise.diagnostics.explain.influence import FAR_MOVE
 from nearwise.diagnostics.explain.neighbors import value_names
-from nearwise.diagnostics.explain.votes import Columns, trend_correction
+from nearwise.diagnostics.explain.votes import Columns
 from nearwise.diagnostics.explain.without import struck_sentences
 from nearwise.diagnostics.times import time_sentences
 from nearwise.diagnostics.widening import limit_sentences
@@ -24,7 +24,6 @@ from nearwise.wording import amount, as_given, counted, kilometres, percent
 _NAMED = 3  # rows or columns in a sentence, so that it stays readable
 _COLUMNS_SHOWN = 6  # in the grid, so that it fits a terminal
 _EXTREME = 2  # usual spreads from the prediction, past which an outcome stands apart
-_NEARLY_EQUAL = 0.95  # effective rows per row, from which weights are not worth a sentence
 
 
 class Case(NamedTuple):
@@ -37,11 +36,28 @@ class Case(NamedTuple):
     unseen: dict[str, Any]  # the query's labels that the training table lacks, by column
     checks: dict[str, Any]
     neighbors: Columns
+    adjustments: Columns  # with the "line" of each neighbour
     what_if: Columns
+    changes: dict[str, Any]  # what the user set, by column,
+    unchanged: Any  # and the prediction without that
 
     @property
     def fit(self) -> Fit:
         return self.explainer.fit
+
+    def bridge(self, most: int) -> Bridge:
+        tables = self.neighbors, self.adjustments, self.fits.table.names
+        if self.fit.data.response.classes:
+            return bridge_of(*tables, most, vote=self.checks["neighborhood"])
+        return bridge_of(*tables, most, self.explainer.usual_spread)
+
+
+class Verdict(NamedTuple):
+    """One of the three checks, for a reader who knows no statistics."""
+
+    question: str
+    passes: bool
+    answer: str
 
 
 def sentences(case: Case) -> list[str]:
@@ -49,8 +65,8 @@ def sentences(case: Case) -> list[str]:
     if not case.checks["neighbors"]:
         lines = [_headline(case), "No training row may serve it, so this is the overall estimate."]
     else:
-        parts = _method, _evidence, _heaviest, _differences, _outcomes, _distance, _influence
-        lines = [_headline(case), *(" ".join(part(case)) for part in (*parts, _what_if))]
+        parts = _basis, conditions, _steps, _evidence, _heaviest, _shared_words, _limited
+        lines = [_headline(case), *(" ".join(part(case)) for part in parts), *_warnings(case)]
     return [printable(line) for line in lines if line]
 
 
@@ -77,10 +93,12 @@ def _row(row: int, name: Any) -> str:
     return f"row {row}" + ("" if name is None else f" (ID {label_of(name)})")
 
 
-def _neighbour(case: Case, line: int) -> str:
+def _neighbour(case: Case, line: int, by_id: bool = False) -> str:
     found = case.neighbors
     if found["row"][line] is None:
         return counted(found["count"][line], "more row")
+    if by_id and found["id"][line] is not None:
+        return label_of(found["id"][line])
     return _row(found["row"][line], found["id"][line] if "id" in found else None)
 
 
@@ -96,9 +114,25 @@ def _headline(case: Case) -> str:
     return text + "."
 
 
-def _method(case: Case) -> Iterator[str]:
+def _basis(case: Case) -> Iterator[str]:
+    count, summary = case.checks["neighbors"], case.fit.learned.rule.summary
+    text = f"Based on {counted(count, 'similar row')}"
+    if set(case.adjustments["item"]) & set(case.fits.table.names):
+        text += f", {'each ' if count > 1 else ''}adjusted for how it differs from this one"
+    yield f"{text}."
+    if summary in ROBUST and count > 2:
+        yield "Those with middling outcomes count most."
+
+
+def conditions(case: Case) -> Iterator[str]:
+    """What was changed, and which rows could be compared with."""
     checks, fit, fits = case.checks, case.fit, case.fits
-    yield f"The model takes {rule_in_words(fit)}."
+    if case.changes:
+        changes = (f"{quoted(name)} were {as_given(new)}" for name, new in case.changes.items())
+        yield (
+            f"This is what if {' and '.join(changes)}. As the row stands, the prediction is "
+            f"{_estimate(case, case.unchanged)}."
+        )
     yield from time_sentences(fit, case.query.values[0])
     if "by" in fits.schema.roles:
         by = fits.role_field("by")
@@ -113,50 +147,41 @@ def _method(case: Case) -> Iterator[str]:
         also["time"] = ", with later rows"
         if fit.data.has_groups_in_time:
             also["time"] += " and its group"
-        yield f"This training row is left out{also[fit.data.separation]}."
-        if fit.params.automatic:
-            yield "The distance may have been learned with it."
-    if checks["neighbors"] > fit.learned.rule.k:
-        yield f"With ties, {checks['neighbors']:,} rows take part."
-    if checks["effective_neighbors"] < _NEARLY_EQUAL * checks["neighbors"]:
-        effective = round(float(checks["effective_neighbors"]), 1)
-        rows = "row" if effective == 1 else "rows"
-        yield f"They count as {amount(effective)} {rows} of equal weight."
-    if checks["correction"] and "probability" in checks:
-        shares = percent(checks["neighborhood"]), percent(checks["probability"])
-        yield "The class has {} of the vote, which the model corrects to {}.".format(*shares)
-    elif checks["correction"] and "claims" not in checks:
-        verb = "adds" if checks["correction"] > 0 else "takes off"
-        yield (
-            f"The neighbours alone give {_estimate(case, checks['neighborhood'])}; the model's "
-            f"correction {verb} {amount(abs(checks['correction']))}."
-        )
+        yield f"This row is left out of its own comparison{also[fit.data.separation]}."
+
+
+def _steps(case: Case) -> Iterator[str]:
+    """From the neighbours' average or vote to the prediction, in figures that add up."""
+    bridge, is_class = case.bridge(_NAMED), "probability" in case.checks
+    names, unit = case.fits.table.names, "%" if is_class else ""
+    if is_class:
+        bridge = bridge._replace(decimals=bridge.decimals - 2)
+    steps = [(quoted(item), units) for item, units in bridge.steps.items() if item in names]
+    steps += [("other columns" if steps else "small differences", bridge.rest)]
+    steps += [(item, units) for item, units in bridge.steps.items() if item not in names]
+    if not (
+        moves := [f"{bridge.text(units, '+')}{unit} for {item}" for item, units in steps if units]
+    ):
+        return
+    start = f"They average {bridge.text(bridge.start)}"
+    if is_class:
+        start = f"They give it {bridge.text(bridge.start)}% of their vote"
+    elif case.query.exposures is not None:
+        start = f"Their rate is {bridge.text(bridge.start)}"
+    yield f"{start}. Then {', '.join(moves)}: {bridge.text(bridge.end)}{unit}."
 
 
 def _evidence(case: Case) -> Iterator[str]:
     checks, fit = case.checks, case.fit
     if case.query.exposures is None:
         return
-    size, exposure = " × ".join(map(quoted, case.fits.schema.multipliers)), case.query.exposures[0]
-    is_offset = case.fits.schema.roles.get("offset") in case.fits.schema.multipliers
-    rate = "actual over expected" if is_offset else "rate"
-    capped = "" if fit.params.cap is None else ", after the cap"
+    size = " × ".join(map(quoted, case.fits.schema.multipliers))
+    capped = "" if fit.params.cap is None else ", after the cap,"
     yield (
-        f"As weighted, the neighbours' {quoted(fit.data.response.name)} totals "
-        f"{amount(checks['claims'])}"
-        f"{capped} on {amount(checks['exposure'])} of {size}: {'an' if is_offset else 'a'} {rate} "
-        f"of {amount(checks['rate'])}, with a standard error of {amount(checks['standard_error'])}."
-        f" Their credibility is {percent(checks['credibility'])}, and the overall {rate} is "
-        f"{amount(fit.knn.training.prior[0])}."
+        f"The evidence is {amount(checks['claims'])} of {quoted(fit.data.response.name)}{capped} "
+        f"on {amount(checks['exposure'])} of {size}, which has {percent(checks['credibility'])} "
+        f"credibility. This row's {size} is {amount(case.query.exposures[0])}."
     )
-    if exposure:
-        yield (
-            f"{'With its trend, the' if trend_correction(fit) else 'The'} model settles on "
-            f"{amount(checks['prediction'] / exposure)}, times this row's "
-            f"{amount(exposure)}."
-        )
-    else:
-        yield f"This row's {size} is 0."
 
 
 def _heaviest(case: Case) -> Iterator[str]:
@@ -167,6 +192,7 @@ def _heaviest(case: Case) -> Iterator[str]:
         f"{_neighbour(case, line)} has {_outcome(case, found['outcome'][line])} "
         f"({_where(case, line)}{percent(found['weight'][line])} of the weight)"
         for line in lines
+        if found["weight"][line] or line == lines[0]
     ]
     yield f"Neighbours: {'; '.join(named)}."
 
@@ -187,15 +213,8 @@ def _away(km: float) -> str:
     return "unknown" if np.isnan(km) else f"{kilometres(km)} away"
 
 
-def _differences(case: Case) -> Iterator[str]:
-    found, names = case.neighbors, case.fits.table.names
-    parts = np.array([found["weight"] @ found[f"part_{name}"] for name in names])
-    if not parts.any():
-        yield "Those with any weight are at distance 0."
-    elif len(names) > 1:
-        largest = [field for field in np.argsort(-parts, kind="stable")[:_NAMED] if parts[field]]
-        named = [f"{quoted(names[f])} ({percent(parts[f] / parts.sum())})" for f in largest]
-        yield f"Their distance comes most from {', '.join(named)}."
+def _shared_words(case: Case) -> Iterator[str]:
+    found = case.neighbors
     fields, line = case.fits.table.fields, int(np.argmax(found["weight"]))
     for field, name in zip(fields, list(found)[-2 * len(fields) :], strict=False):
         if field.kind == "text" and found[name][line] and found[f"part_{field.name}"].any():
@@ -203,26 +222,14 @@ def _differences(case: Case) -> Iterator[str]:
             yield f"In {quoted(field.name)}, it shares with {_neighbour(case, line)}: {words}."
 
 
-def _outcomes(case: Case) -> Iterator[str]:
+def _limited(case: Case) -> Iterator[str]:
     checks, found = case.checks, case.neighbors
-    kind = "doubtful label" if "probability" in checks else "extreme response"
-    if not checks["suspect_weight"]:
-        yield f"Outcomes: the audit finds no {kind} among the neighbours."
-    else:
-        share = percent(checks["suspect_weight"])
-        line = int(np.argmax(found["weight"] * found["suspect"]))
-        example = f"{_neighbour(case, line)} with {_outcome(case, found['outcome'][line])}"
-        example = f", such as {example}," if found["suspect"][line] else ""
-        if checks["suspect_outcome"]:
-            yield f"Suspect outcome: {kind}s{example} hold {share} of the weight."
-        else:
-            yield f"Outcomes: {kind}s{example} hold only {share} of the weight."
     data = case.fit.knn.data
     limited = set(data.rows[data.limited(case.fit.params)].tolist())
     lines = [line for line, row in enumerate(found["row"]) if row in limited]
     unit = "a rate of " if "rate" in found else ""
     for line in lines[:_NAMED]:
-        vote = amount(found["rate" if "rate" in found else "capped"][line])
+        vote = amount(found["capped"][line])
         yield (
             f"The {_outcome(case, found['outcome'][line])} of {_neighbour(case, line)} is far "
             f"outside the other outcomes, so it counts as {unit}{vote}, with less weight."
@@ -255,7 +262,47 @@ def _damped(case: Case) -> Iterator[str]:
     )
 
 
-def _distance(case: Case) -> Iterator[str]:
+def _warnings(case: Case) -> list[str]:
+    """Only the checks that fail, or else one line."""
+    found = {
+        "Suspect outcome": _suspects(case) if case.checks["suspect_outcome"] else "",
+        "Far from the data": _far_reasons(case),
+        "Dominated": _dominance(case) if case.checks["dominated"] else "",
+    }
+    fine = "This case is well within the data, and no doubtful outcome or single row decides it."
+    return [f"{label}: {text}" for label, text in found.items() if text] or [fine]
+
+
+def verdicts(case: Case, by_id: bool) -> list[Verdict]:
+    """The three checks. If `by_id`, a row that has an ID is called by that alone."""
+    checks, far = case.checks, _far_reasons(case)
+    sound = "Yes. None looks mistaken or extreme."
+    if checks["suspect_outcome"]:
+        sound = f"Not all: {_suspects(case, by_id)}"
+    elif checks["suspect_weight"]:
+        sound = f"Yes. Doubtful ones have only {percent(checks['suspect_weight'])} of the weight."
+    row, without = _influential(case, by_id)
+    shared = f"Yes. Without the one that matters most, {row}, it would be {without}."
+    if checks["dominated"]:
+        shared = f"No: {_dominance(case, by_id)}"
+    alike = f"No: {far}" if far else "Yes. This case is well within the past ones."
+    return [
+        Verdict("Are the comparables like this case?", not far, alike),
+        Verdict("Do their outcomes look sound?", not checks["suspect_outcome"], sound),
+        Verdict("Does it rest on more than one of them?", not checks["dominated"], shared),
+    ]
+
+
+def _suspects(case: Case, by_id: bool = False) -> str:
+    found, kind = case.neighbors, "doubtful" if "probability" in case.checks else "extreme"
+    line = int(np.argmax((found["weight"] + 1e-300) * found["suspect"]))
+    example = f"{_neighbour(case, line, by_id)} with {_outcome(case, found['outcome'][line])}"
+    example = f", such as {example}," if found["suspect"][line] else ""
+    share = percent(case.checks["suspect_weight"])
+    return f"{kind} outcomes{example} hold {share} of the vote. Check that they are right."
+
+
+def _far_reasons(case: Case) -> str:
     checks, extent = case.checks, case.explainer.far.extent(case.left_out)
     reasons = []
     for position in np.flatnonzero(extent.outside(case.query.values)[0])[:_NAMED]:
@@ -276,42 +323,35 @@ def _distance(case: Case) -> Iterator[str]:
             texts = [as_given(each, case.explainer.column_spreads[position]) for each in three]
             reason = "is {}, outside the training range of {} to {}".format(*texts)
         reasons.append(f"{quoted(field.name)} {reason}")
-    which = ("", "second ", "third ", "fourth ", "fifth ")[case.explainer.far.rank - 1]
-    gap = f"the {which}nearest row is {amount(checks['distance'])} away, where up to "
-    gap += f"{amount(checks['distance_limit'])} is usual"
     if checks["distant"]:
-        reasons.append(gap)
-    if reasons:
-        yield f"Far from the data: {'; '.join(reasons)}."
-    elif np.isfinite(checks["distance_limit"]):
-        yield f"Distance: {gap}, and no value is far out of range."
+        reasons.append("even the most similar rows are unusually unlike it")
+    return f"{'; '.join(reasons)}. Treat the prediction as a rough guide." if reasons else ""
 
 
-def _influence(case: Case) -> Iterator[str]:
-    checks, found = case.checks, case.neighbors
-    row = _row(checks["influential_row"], checks.get("influential_id"))
+def _influential(case: Case, by_id: bool) -> tuple[str, str]:
+    """The most influential neighbour, and the prediction without it."""
+    checks, name = case.checks, case.checks.get("influential_id")
+    row = label_of(name) if by_id and name is not None else _row(checks["influential_row"], name)
     without = _estimate(case, checks["prediction_without"])
     if "probability" in checks:
         label = _estimate(case, checks["prediction"])
         without += f" ({percent(checks['probability_without'])} for {label})"
-    if not checks["dominated"]:
-        yield f"Influence: without its most influential neighbour, {row}, it would be {without}."
-        return
-    outcome = found["outcome"][found["row"] == checks["influential_row"]]
-    holding = f", with {_outcome(case, outcome[0])}," if len(outcome) else ""
-    yield (
-        f"Dominated: {row}{holding} holds {percent(checks['influential_weight'])} of the weight. "
+    elif case.query.exposures is None and (bridge := case.bridge(0)).decimals < 0:
+        without = bridge.text(checks["prediction_without"] * 10.0**bridge.decimals)
+    return row, without
+
+
+def _dominance(case: Case, by_id: bool = False) -> str:
+    checks, found, (row, without) = case.checks, case.neighbors, _influential(case, by_id)
+    lines = np.flatnonzero(found["row"] == checks["influential_row"])
+    holding = f", with {_outcome(case, found['outcome'][lines[0]])}," if len(lines) else ""
+    weight = checks["influential_weight"]
+    if len(lines) and case.fit.learned.rule.summary not in ROBUST:
+        weight = found["weight"][lines[0]]
+    return (
+        f"{row}{holding} holds {percent(weight)} of the weight. "
         f"Without it the prediction would be {without}."
     )
-
-
-def _what_if(case: Case) -> Iterator[str]:
-    rules: dict[str, list[str]] = {}  # by the prediction that they give
-    for rule, value in zip(case.what_if["rule"][1:], case.what_if["prediction"][1:], strict=True):
-        if rule != "median" or case.query.exposures is None:  # the median rate is mostly 0
-            words = "a plain vote" if rule == "vote" else rule
-            rules.setdefault(_estimate(case, value), []).append(words)
-    yield f"What if: {'; '.join(f'{y} under ' + ', '.join(names) for y, names in rules.items())}."
 
 
 class NeighborGrid(NamedTuple):
@@ -346,8 +386,11 @@ def grid_of(
     own = "" if outcome is None else outcome_text(explainer, outcome)
     outcomes = [outcome_text(explainer, each) for each in found["outcome"]]
     columns.append(column(data.response.name, own, outcomes))
+    is_adjusted = not data.response.classes and not np.allclose(
+        found["adjusted"], bases(found), 1e-9, 0
+    )
     for name in ("exposure", "rate", "capped", "adjusted"):
-        if name in found and name not in names:
+        if name in found and name not in names and (is_adjusted or name != "adjusted"):
             columns.append(
                 column(name, "", [outcome_text(explainer, each) for each in found[name]])
             )
