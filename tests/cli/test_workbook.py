@@ -87,7 +87,7 @@ def test_neighbours_are_named_and_their_columns_do_not_grow_with_the_table(run, 
     lots[:1].with_columns(lot=pl.lit("007"), heat=lots[0, "heat"] + 0.5).write_csv("new.csv")
     run("predict m.nearwise new.csv -o p.xlsx")
     sheet = pl.read_excel("p.xlsx", sheet_name="neighbours")
-    assert not set(lots.columns) & set(sheet.columns) and sheet.width == 11
+    assert not set(lots.columns) & set(sheet.columns) and sheet.width == 12
     assert sheet["query_id"].to_list() == ["007"] * 11
     assert sheet[0, "id"] == "L0000"
     assert sheet["differs_most_in"][[0, -1]].to_list() == [

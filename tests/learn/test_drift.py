@@ -119,9 +119,7 @@ def test_explain_adds_up_and_names_the_rise():
     X = ahead(rising, 3, 1)[0]
     explanation = model.explain(X)
     lines = explanation.neighbors
-    # Where effects multiply, the neighbours' ratios are pooled as a ratio of totals.
-    weights = lines["weight"] * lines["outcome"] / lines["adjusted"]
-    assert np.average(lines["adjusted"], weights=weights) == pytest.approx(model.predict(X)[0])
+    assert lines["weight"].dot(lines["adjusted"]) == pytest.approx(model.predict(X)[0])
     for text in (str(explanation), model.describe()["columns"]["when"]):
         assert "% a month is carried on to 2023-" in text
 

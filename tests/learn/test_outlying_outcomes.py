@@ -89,7 +89,7 @@ def test_the_explanation_shows_the_real_outcome_and_adds_up(summary):
     [own] = found[found["row"] == 0].itertuples()
     assert (own.outcome, own.capped, own.suspect) == (1e6, table["y"][1:].max(), True)
     assert found["weight"] @ found["capped"] == pytest.approx(checks["neighborhood"])
-    assert found["weight"] @ found["adjusted"] == pytest.approx(checks["prediction"], abs=0.2)
+    assert found["weight"] @ found["adjusted"] == pytest.approx(checks["prediction"])
     assert checks["suspect_outcome"]
     assert "The 1,000,000 of row 0 is far outside" in " ".join(why.sentences())
     assert model.audit().rows["flag"][0]

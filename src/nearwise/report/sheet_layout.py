@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nearwise.report.blocks import Values
 from nearwise.wording import amount, as_given, counted, percent
 
-_RANGE_DIGITS = 2  # of a range's width; more would claim a precision that it lacks
+_RANGE_DIGITS = 3  # of a range's width; more would claim a precision that it lacks
 
 
 class Cell(NamedTuple):
@@ -88,11 +88,13 @@ def _headline(sheet: Values, level: float) -> tuple[str, str]:
         estimate = _figures(sheet)(sheet["end"]).text
     if not math.isfinite(upper - lower):
         return estimate, "There are too few past cases to give a range."
-    often = f"In about {100 * level:g} of 100 such cases, the actual figure is"
+    are_whole = lower % 1 == upper % 1 == 0  # as counts are, whose ranges cover more than asked
+    often = f"{'at least' if are_whole else 'about'} {100 * level:g} of 100"
+    often = f"In {often} such cases, the actual figure is"
     if lower == upper:
         return estimate, f"{often} {amount(lower)}."
-    decimals = _RANGE_DIGITS - math.floor(math.log10(upper - lower))
-    decimals = min(decimals - 1, sheet.get("decimals", decimals))
+    decimals = _RANGE_DIGITS - 1 - math.floor(math.log10(upper - lower))
+    decimals = min(decimals, 0) if are_whole else decimals
     scale = 10.0**decimals  # outward, so that the range covers no less
     ends = math.floor(round(lower * scale, 6)) / scale, math.ceil(round(upper * scale, 6)) / scale
     return estimate, f"{often} between {' and '.join(_figure(e, decimals).text for e in ends)}."
@@ -105,7 +107,8 @@ def _story(sheet: Values) -> str:
         text += f"Each votes for its own outcome, and {figure(sheet['start']).text} of the vote "
         text += f"goes to “{sheet['estimate']}”."
     else:
-        text += f"Their {_base_name(sheet)} averages {figure(sheet['start']).text}."
+        text += f"Their {_base_name(sheet)} averages {figure(sheet['start']).text}"
+        text += "." if sheet["is_even"] else ", weighted as in the last table."
     if not any(step["amount"] for step in sheet["steps"]):
         return text
     if not any(step["amount"] and step["item"] in (None, *sheet["own"]) for step in sheet["steps"]):
@@ -119,12 +122,6 @@ def _story(sheet: Values) -> str:
 def _base_name(sheet: Values) -> str:
     per = "" if sheet["exposure"] is None else f" per unit of {sheet['exposure_name']}"
     return sheet["target"] + per
-
-
-def _label(sheet: Values, step: Values) -> str:
-    if step["item"] is None:
-        return "Other differences"
-    return step["item"] if step["item"] in sheet["own"] else step["item"].capitalize()
 
 
 def _bridge(sheet: Values) -> list[Line]:
@@ -143,8 +140,7 @@ def _bridge(sheet: Values) -> list[Line]:
             cells.insert(
                 0, Cell() if factor is None else Cell(f"× {factor:.3f}", factor, '"× "0.000')
             )
-        why = step["why"] or "All the smaller ones together"
-        lines.append(Line(_label(sheet, step), cells, why=why, bar=(places[i], places[i + 1])))
+        lines.append(Line(step["label"], cells, False, step["why"], (places[i], places[i + 1])))
     why = ""
     if is_rate:
         times = f"{as_given(sheet['exposure'])} of {sheet['exposure_name']}"
@@ -154,13 +150,15 @@ def _bridge(sheet: Values) -> list[Line]:
 
 def _guide(sheet: Values) -> str:
     text = "The more alike a comparable is, the more it tends to count: that is its weight. "
-    if len({each["weight"] for each in sheet["comparables"] if not each["is_pool"]}) == 1:
+    if sheet["favours_middle"]:
+        text = "Those with middling outcomes count most: that is their weight. "
+    elif sheet["is_even"]:
         text = "A comparable's weight is how much it counts. "
     if sheet["is_class"]:
         return text + "The last row adds up to the share of the vote."
     if any(any(each["amounts"]) for each in sheet["comparables"]):
         text = f"Read down a column: what is added or taken off to make it like this case. {text}"
-    return text + "The last row adds up to the estimate."
+    return text + "The last row adds up to the estimate, at its left."
 
 
 def _grid(sheet: Values) -> list[Line]:
@@ -184,9 +182,12 @@ def _grid(sheet: Values) -> list[Line]:
         cells = [Cell(note=sheet["own"].get(step["item"], ""))]
         for each in comparables:
             cell = figure(each["amounts"][i], "+") if each["amounts"][i] else Cell()
-            cells.append(cell._replace(note=each["values"].get(step["item"], "")))
+            notes = [each["values"].get(step["item"], "")]
+            if (factor := each["factors"].get(step["item"])) is not None:
+                notes.append(f"(× {factor:.2f})")
+            cells.append(cell._replace(note=" ".join(notes).strip()))
         if any(cell.text or cell.note for cell in cells):
-            lines.append(Line(_label(sheet, step), cells))
+            lines.append(Line(step["label"], cells))
     weight = line("Weight", lambda c: _figure(c["weight"], sheet["weight_decimals"], True))
     if sheet["is_class"]:
         label, total = f"Vote for “{sheet['estimate']}”", figure(sheet["start"])

@@ -35,7 +35,7 @@ def test_amounts_add_up_after_save_and_load(lots, settings, tmp_path):
     )
     assert_allclose(why.what_if.filter(rule="mean")["prediction"], plain)
     assert_parts_add_up(lines)
-    assert "the model's correction" in str(why)
+    assert "for 'heat'" in str(why)
 
 
 def test_the_prediction_without_a_row_keeps_what_was_learned(lots):

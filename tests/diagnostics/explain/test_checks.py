@@ -125,7 +125,7 @@ def test_a_planted_outcome_is_suspect_only_nearby(task):
     assert why.checks["suspect_outcome"].to_list() == [True, False]
     assert_allclose(why.checks["suspect_weight"], [0.2, 0])
     assert why.neighbors.filter("suspect")["row"].to_list() == [7]
-    assert "such as row 7" in why.sentences(0)[4]
+    assert "such as row 7" in " ".join(why.sentences(0))
 
 
 def test_far_from_data_names_its_reason(lots):

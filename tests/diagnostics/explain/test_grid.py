@@ -150,7 +150,7 @@ def assert_steps_reach_the_probability(model, new):
 
 @settings(max_examples=4)
 @pytest.mark.parametrize("kind", [nw.KNNClassifier, nw.AutoKNNClassifier])
-@given(seeds, st.booleans(), st.sampled_from([{}, {"by": "zone"}, {"credibility": 3}]))
+@given(seeds, st.booleans(), st.sampled_from([{}, {"by": "zone"}, {"class_weight": "balanced"}]))
 def test_steps_lead_from_the_vote_to_the_probability(kind, seed, coarse, extra):
     table = sales(seed, coarse=coarse)
     model = kind(features=FEATURES, **extra).fit(table[:-12], "grade")

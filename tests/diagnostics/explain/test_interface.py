@@ -140,7 +140,7 @@ def test_degenerate_tables_are_explained(kind, X, y):
     model = kind().fit(X, y)
     for why in (model.explain(), model.explain(np.full((1, len(X[0])), 1e9))):
         assert why.neighbors["weight"].sum() == pytest.approx(len(why))
-        assert "What if" in why._repr_html_()
+        assert "Based on" in why._repr_html_()
     assert why.checks["far_from_data"][0]
     assert model.data_value()["value"].is_finite().all()
     assert pickle.loads(pickle.dumps(model)).explain().checks.equals(model.explain().checks)
@@ -172,9 +172,8 @@ def test_a_few_queries_judge_only_their_own_neighbours(monkeypatch):
     assert 30 <= sum(judged) <= 60
 
 
-def test_with_an_exposure_the_headline_gives_the_rate_and_no_median_is_offered():
+def test_with_an_exposure_the_headline_gives_the_rate():
     policies = pl.DataFrame({"age": [1.0, 2, 3, 4], "years": [2.0] * 4, "claims": [0, 0, 0, 4]})
     model = nw.KNNRegressor(4, exposure="years").fit(policies, "claims")
     lines = model.explain(pl.DataFrame({"age": [2.0], "years": [0.5]})).sentences()
     assert lines[0].endswith("predicted to be 0.25, or 0.5 per unit of 'years'.")
-    assert "median" not in lines[-1]

@@ -20,6 +20,7 @@ class Bridge(NamedTuple):
     steps: dict[str, int]  # by item: the columns, largest first, and then the others
     rest: int  # the other columns together
     end: int
+    unnamed: list[str]  # those columns, largest first
 
     def size(self, units: float) -> float:
         return round(float(units) * 10.0**-self.decimals, self.decimals)
@@ -63,11 +64,12 @@ def bridge_of(
     scale = 10.0**decimals
     by_size = sorted((c for c in totals if c in columns), key=lambda c: -abs(totals[c]))
     named = [c for c in by_size[: most + (len(by_size) == most + 1)] if abs(totals[c]) * scale >= 1]
-    rest = sum(totals[c] for c in by_size if c not in named)
+    unnamed = [c for c in by_size if c not in named]
     named += [item for item in totals if item not in columns]
     first, last = round(start * scale), round(end * scale)
-    *steps, rest = to_total(np.array([*map(totals.get, named), rest]) * scale, last - first)
-    return Bridge(decimals, first, dict(zip(named, steps, strict=True)), rest, last)
+    sizes = np.array([*map(totals.get, named), sum(totals[c] for c in unnamed)])
+    *steps, rest = to_total(sizes * scale, last - first)
+    return Bridge(decimals, first, dict(zip(named, steps, strict=True)), rest, last, unnamed)
 
 
 def _decimals(start: float, end: float, spread: float) -> int:

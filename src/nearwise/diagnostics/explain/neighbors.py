@@ -29,6 +29,7 @@ from nearwise.search.metrics import power_of, unit_rows
 
 TIES_LISTED = 50  # beyond k, so that a small tie is listed whole
 MAX_CELLS = 250_000_000  # 2 GB
+_ADJUSTMENT_WIDTH = 12  # cells that a line takes while its table is made
 _BLOCK_CELLS = 1 << 20  # encoded at a time, which bounds the memory of a wide table
 
 
@@ -93,7 +94,7 @@ def adjustment_columns(
 
     If `numbered`, "line" is the neighbour's place among those of its query.
     """
-    budget = _Budget(8)
+    budget = _Budget(_ADJUSTMENT_WIDTH)
     none = np.empty(0, np.int64)
     parts = [dict.fromkeys(("query", "row", "line"), none) | {"item": none.astype(object)}]
     parts[0] |= dict.fromkeys(("amount", "factor"), np.empty(0))
@@ -106,6 +107,9 @@ def adjustment_columns(
             parts.append(found | {"query": route.positions[found["query"]]})
     found = in_order(parts)
     found["row"] = row_names(fits, found["row"], first)["row"]
+    found["item"] = found["item"].astype(
+        object if len(found["item"]) else str
+    )  # text, even if none
     names = ["query", "row", "item", "amount"]
     if routes[0].explainer.fit.data.exposures is not None:
         names.append("factor")
@@ -257,9 +261,11 @@ def _adjust_batch(explainer: Explainer, limit: int, budget: _Budget, batch: Quer
         rows = ranks = np.full(len(amounts), -1)
     else:
         adjuster = Adjuster(model, batch, vote)
+        if adjuster.reads_columns:  # pooled rows are then adjusted one by one, unless alike
+            budget.check(int(explainer.shares.unlike_rows(vote)[1].sum()))
         pieces, lines = _lines_of(explainer, batch, vote, limit, adjuster.reads_columns)
         items, queries = adjuster.items, lines.queries
-        budget.check(len(queries) * len(items) // 4)
+        _Budget(2 * len(items)).check(len(queries))
         amounts, factors = np.zeros((2, len(queries), len(items)))
         for block in _blocks(batch, len(pieces.starts)):
             some = take_rows(pieces, block)

@@ -117,7 +117,8 @@ def _headline(case: Case) -> str:
 def _basis(case: Case) -> Iterator[str]:
     count, summary = case.checks["neighbors"], case.fit.learned.rule.summary
     text = f"Based on {counted(count, 'similar row')}"
-    if set(case.adjustments["item"]) & set(case.fits.table.names):
+    by_column = set(case.adjustments["item"]) & set(case.fits.table.names)
+    if by_column and "probability" not in case.checks:
         text += f", {'each ' if count > 1 else ''}adjusted for how it differs from this one"
     yield f"{text}."
     if summary in ROBUST and count > 2:
@@ -130,7 +131,7 @@ def conditions(case: Case) -> Iterator[str]:
     if case.changes:
         changes = (f"{quoted(name)} were {as_given(new)}" for name, new in case.changes.items())
         yield (
-            f"This is what if {' and '.join(changes)}. As the row stands, the prediction is "
+            f"This is the prediction if {' and '.join(changes)}. As the row stands, it is "
             f"{_estimate(case, case.unchanged)}."
         )
     yield from time_sentences(fit, case.query.values[0])
@@ -168,7 +169,7 @@ def _steps(case: Case) -> Iterator[str]:
         start = f"They give it {bridge.text(bridge.start)}% of their vote"
     elif case.query.exposures is not None:
         start = f"Their rate is {bridge.text(bridge.start)}"
-    yield f"{start}. Then {', '.join(moves)}: {bridge.text(bridge.end)}{unit}."
+    yield f"{start}. With {', '.join(moves)}, that makes {bridge.text(bridge.end)}{unit}."
 
 
 def _evidence(case: Case) -> Iterator[str]:
@@ -275,7 +276,7 @@ def _warnings(case: Case) -> list[str]:
 
 def verdicts(case: Case, by_id: bool) -> list[Verdict]:
     """The three checks. If `by_id`, a row that has an ID is called by that alone."""
-    checks, far = case.checks, _far_reasons(case)
+    checks, far = case.checks, _far_reasons(case, "recorded")
     sound = "Yes. None looks mistaken or extreme."
     if checks["suspect_outcome"]:
         sound = f"Not all: {_suspects(case, by_id)}"
@@ -302,26 +303,26 @@ def _suspects(case: Case, by_id: bool = False) -> str:
     return f"{kind} outcomes{example} hold {share} of the vote. Check that they are right."
 
 
-def _far_reasons(case: Case) -> str:
+def _far_reasons(case: Case, past: str = "training") -> str:
     checks, extent = case.checks, case.explainer.far.extent(case.left_out)
     reasons = []
     for position in np.flatnonzero(extent.outside(case.query.values)[0])[:_NAMED]:
         field, value = case.fits.table.fields[position], case.query.values[0, position]
         if np.isnan(value):
-            reason = "is missing, as in no training row"
+            reason = f"is missing, as in no {past} row"
         elif field.has_levels:
             label = field.levels[int(value)] if value >= 0 else case.unseen.get(field.name)
             level = "a level" if label is None else quoted(label_of(label)) + ","
-            reason = f"is {level} which no {'other ' if case.left_out else ''}training row has"
+            reason = f"is {level} which no {'other ' if case.left_out else ''}{past} row has"
         elif np.isnan(extent.lows[position]):
             continue
         elif field.kind == "place":
             [label] = field.restore(np.array([value]))
-            reason = f"is {label}, and the training rows are {extent.area(position)}"
+            reason = f"is {label}, and the {past} rows are {extent.area(position)}"
         else:
             three = field.restore(np.array([value, extent.lows[position], extent.highs[position]]))
             texts = [as_given(each, case.explainer.column_spreads[position]) for each in three]
-            reason = "is {}, outside the training range of {} to {}".format(*texts)
+            reason = f"is {texts[0]}, outside the {past} range of {texts[1]} to {texts[2]}"
         reasons.append(f"{quoted(field.name)} {reason}")
     if checks["distant"]:
         reasons.append("even the most similar rows are unusually unlike it")

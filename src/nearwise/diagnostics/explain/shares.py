@@ -57,8 +57,8 @@ class Shares:
         every, stops = np.arange(len(vote.starts)), vote.starts + vote.counts
         cuts = [(every, vote.starts), (every, stops), (members, places), (members, places + 1)]
         if alike:
-            first, last = (np.searchsorted(self._unlike, ends) for ends in (vote.starts + 1, stops))
-            cut, ranks = spread_out(last - first)
+            first, counts = self.unlike_rows(vote)
+            cut, ranks = spread_out(counts)
             cuts.append((cut, self._unlike[first[cut] + ranks]))
         if self._summary in ROBUST:
             kind = ROBUST.index(self._summary)
@@ -81,6 +81,11 @@ class Shares:
             trend = self._model.trend_by_place[starts]
             weights = self._correction.remove(vote.values[owners], weights, trend)[1]
         return pieces._replace(weights=_shares(weights, queries))
+
+    def unlike_rows(self, vote: Vote) -> tuple[np.ndarray, np.ndarray]:
+        """For each voter, where its rows that differ from the one before begin, and how many."""
+        first = np.searchsorted(self._unlike, vote.starts + 1)
+        return first, np.searchsorted(self._unlike, vote.starts + vote.counts) - first
 
     def stages(self, pieces: Pieces) -> np.ndarray:
         """(4, pieces) mean amounts or rates: as given, once limited, once capped, and as voted."""

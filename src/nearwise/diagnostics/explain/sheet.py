@@ -10,11 +10,14 @@ from nearwise.diagnostics.explain.adjustments import meanings
 from nearwise.diagnostics.explain.bridge import Bridge, bases, to_total
 from nearwise.diagnostics.explain.neighbors import value_names
 from nearwise.diagnostics.explain.sentences import Case, conditions, verdicts
+from nearwise.params import ROBUST
 from nearwise.wording import amount, as_given, counted, kilometres, percent
 
 Values = dict[str, Any]
 _COMPARABLES = 5  # side by side on an upright page, beside the case and the others
-_COLUMNS = 7  # rows of the grid, so that it fits the page
+_ITEMS, _MIN_COLUMNS = 8, 2  # rows of the grid that fit the page, and how many are columns
+_NAMED = 3  # of the other columns, on one line
+_EVEN = 1e-9  # weights that differ by less are equal
 _CLASSES = 5  # whose chances are given
 _MIN_WEIGHT_DECIMALS = 3  # a tenth of a percentage point
 
@@ -43,13 +46,21 @@ def sheet_of(case: Case, name: Any, actual: Any, spread: np.ndarray) -> Values:
         sheet |= {"lower": float(spread[0]), "upper": float(spread[1])}
     if not sheet["count"]:
         return sheet
-    bridge = case.bridge(_COLUMNS)
-    columns = _columns_shown(case, bridge)
+    extra = len(set(case.adjustments["item"]) - set(case.fits.table.names))
+    room = max(_ITEMS - max(extra, 1), _MIN_COLUMNS)
+    bridge = case.bridge(room)
+    columns = _columns_shown(case, bridge, room)
     others = [item for item in bridge.steps if item not in columns]
-    items = [*columns, None, *others]  # None is the other columns together
+    items: list[str | None] = [*columns, None, *others]  # None is the other columns together
     why = meanings(case.fits.table.names) | {c: _contrast(case, c) for c in columns}
+    labels = {None: "Other differences"} | {item: item.capitalize() for item in others}
+    places = [field.name for field in case.fits.table.fields if field.kind == "place"]
+    if len(places) == 1 and "Location" not in case.fits.table.names:
+        labels[places[0]] = "Location"
     sheet |= {
         "checks": [each._asdict() for each in verdicts(case, by_id="id" in roles)],
+        "is_even": np.ptp(case.neighbors["weight"] / case.neighbors["count"]) < _EVEN,
+        "favours_middle": case.fit.learned.rule.summary in ROBUST,
         "decimals": bridge.decimals,
         "start": bridge.size(bridge.start),
         "end": bridge.size(bridge.end),
@@ -57,7 +68,8 @@ def sheet_of(case: Case, name: Any, actual: Any, spread: np.ndarray) -> Values:
         "steps": [
             {
                 "item": item,
-                "why": why.get(item or "", ""),
+                "label": labels.get(item, item),
+                "why": _smaller(bridge, labels) if item is None else why[item],
                 "amount": bridge.size(bridge.rest if item is None else bridge.steps.get(item, 0)),
             }
             for item in items
@@ -66,12 +78,18 @@ def sheet_of(case: Case, name: Any, actual: Any, spread: np.ndarray) -> Values:
     return sheet | _comparables(case, bridge, items, columns)
 
 
-def _columns_shown(case: Case, bridge: Bridge) -> list[str]:
+def _smaller(bridge: Bridge, labels: dict[Any, str]) -> str:
+    names = [labels.get(name, name) for name in bridge.unnamed]
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return f"Each is smaller: {', '.join(names[:_NAMED])}{more}"
+
+
+def _columns_shown(case: Case, bridge: Bridge, room: int) -> list[str]:
     """Those that move the prediction most, and then those in which the neighbours differ most."""
     names, found = case.fits.table.names, case.neighbors
     moving = [item for item in bridge.steps if item in names]
     by_distance = sorted(names, key=lambda name: -(found[f"part_{name}"] @ found["weight"]))
-    return list(dict.fromkeys([*moving, *by_distance]))[: max(_COLUMNS, len(moving))]
+    return list(dict.fromkeys([*moving, *by_distance]))[: max(room, len(moving))]
 
 
 def _comparables(case: Case, bridge: Bridge, items: list[str | None], columns: list[str]) -> Values:
@@ -116,18 +134,22 @@ def _comparables(case: Case, bridge: Bridge, items: list[str | None], columns: l
 
 def _others(case: Case, lines: list[int]) -> Values:
     name = counted(int(case.neighbors["count"][lines].sum()), "other")
-    return {"name": name, "outcome": "", "exposure": "", "values": {}, "is_pool": True}
+    return {"name": name, "outcome": "", "exposure": "", "values": {}, "factors": {}}
 
 
 def _comparable(case: Case, line: int, columns: list[str]) -> Values:
     found, roles = case.neighbors, case.fits.schema.roles
     name = found["id"][line] if "id" in roles else None
+    steps, own = case.adjustments, case.adjustments["line"] == line
+    factors = (
+        zip(steps["item"][own], steps["factor"][own], strict=True) if "factor" in steps else ()
+    )
     return {
+        "factors": {item: float(factor) for item, factor in factors if not np.isnan(factor)},
         "name": f"Row {found['row'][line]}" if name is None or name != name else label_of(name),
         "outcome": as_given(found["outcome"][line]),
         "exposure": as_given(found["exposure"][line]) if case.fits.schema.multipliers else "",
         "values": {c: _text(case, c, _values(case, c)[line]) for c in columns},
-        "is_pool": False,
     }
 
 
@@ -162,9 +184,14 @@ def _contrast(case: Case, column: str) -> str:
         return "Its content differs" if field.width else f"{own} here"
     if field.has_levels:
         labels = np.array([as_given(value) for value in values])
-        if (same := np.average(labels == own, weights=weights)) or len(set(labels)) > 1:
-            return f"{own} here, and in {percent(same) if same else 'none'} of the comparables"
-        return f"{own} here, and {labels[0]} in the comparables"
+        if not (differs := labels != own).any():
+            return f"{own} here"
+        kinds, codes = np.unique(labels[differs], return_inverse=True)
+        usual = kinds[np.bincount(codes, weights[differs]).argmax()]
+        share = percent(np.average(differs, weights=weights))
+        if len(kinds) == 1:
+            return f"{own} here, but {usual} in {share} of the comparables"
+        return f"{own} here, but not in {share} of the comparables (such as {usual})"
     if not (known := ~np.isnan(values)).any():
         return f"{own} here, and missing in the comparables"
     if field.kind == "date":
