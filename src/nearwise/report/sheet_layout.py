@@ -8,6 +8,8 @@ from typing import NamedTuple
 from nearwise.report.blocks import Values
 from nearwise.wording import amount, as_given, counted, percent
 
+_PAGE_LINES, _LINE_LETTERS = 60, 130  # that fit on A4 and on US Letter
+_FIXED_LINES = 15  # for the headings and the picture
 _RANGE_DIGITS = 3  # of a range's width; more would claim a precision that it lacks
 
 
@@ -43,6 +45,17 @@ class Page(NamedTuple):
     grid: tuple[Line, ...] = ()
     strip: Values | None = None  # the picture of the adjusted comparables
     footer: str = ""
+
+    @property
+    def zoom(self) -> float:
+        """How much to shrink the print so that it fits, from a count of its lines of text."""
+        texts = [self.story, self.guide, " ".join(self.notes), self.spread]
+        texts += [check["question"] + check["answer"] for check in self.checks]
+        lines = _FIXED_LINES + sum(math.ceil(len(text) / _LINE_LETTERS) for text in texts)
+        for line in (*self.bridge, *self.grid):
+            is_tall = len(line.label) > _LINE_LETTERS / 7 or len(line.why) > _LINE_LETTERS / 2.3
+            lines += 2 if is_tall or any(cell.note for cell in line.cells) else 1
+        return round(min(1.0, _PAGE_LINES / lines), 2)
 
 
 def page_of(sheet: Values, level: float) -> Page:

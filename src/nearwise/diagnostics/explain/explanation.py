@@ -162,14 +162,14 @@ class Explanation:
         name = self._ids[position] if self._ids else None
         if self._own is not None:
             name = row_names(self._fits, self._own[one]).get("id", [None])[0]
-        fit, asked = route.explainer.fit, (route.queries, [], route.exclusion)
+        fit, queries, exclusion = route.explainer.fit, route.queries, route.exclusion
         if self._response.classes:
-            spread = model_outputs(fit.knn, *asked)["estimate"]
+            spread = model_outputs(fit.knn, queries, [], exclusion)["estimate"]
         else:  # calibrated as for `predict_interval`, and so with any rows that are struck out
-            [(whole, _)] = self._fits.route(self._response, route.queries, calibrated=True)
+            [(whole, _)] = self._fits.route(self._response, queries, calibrated=True)
             calibrated = replace(fit, calibration=self._fits.calibrator(whole).calibration(whole))
             calibrated.knn, readout = fit.knn, intervals(self._fits, level)
-            spread = model_outputs(fit.knn, asked[0], [readout(calibrated)], asked[2])["interval"]
+            spread = model_outputs(fit.knn, queries, [readout(calibrated)], exclusion)["interval"]
         name = None if name != name else name
         return sheet_of(case, name, self._outcome(one, route), spread[0])
 
