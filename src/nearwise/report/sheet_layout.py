@@ -10,6 +10,7 @@ from nearwise.wording import amount, as_given, counted, percent
 
 _PAGE_LINES, _LINE_LETTERS = 60, 130  # that fit on A4 and on US Letter
 _FIXED_LINES = 15  # for the headings and the picture
+_MAX_DECIMALS = 12  # past these, on either side of the point, an exponent is easier to read
 _RANGE_DIGITS = 3  # of a range's width; more would claim a precision that it lacks
 
 
@@ -82,6 +83,8 @@ def page_of(sheet: Values, level: float) -> Page:
 
 
 def _figure(value: float, decimals: int, is_share: bool = False, sign: str = "") -> Cell:
+    if abs(decimals) > _MAX_DECIMALS:
+        return Cell(f"{value:{sign}z.{_MAX_DECIMALS}g}", value, "0.000###E+00")
     places = max(decimals - 2 * is_share, 0)
     text = f"{value:{sign}z,.{places}{'%' if is_share else 'f'}}".replace("-", "−")
     shown = f"#,##0.{'0' * places}".rstrip(".") + ("%" if is_share else "")
@@ -101,7 +104,8 @@ def _headline(sheet: Values, level: float) -> tuple[str, str]:
         estimate = _figures(sheet)(sheet["end"]).text
     if not math.isfinite(upper - lower):
         return estimate, "There are too few past cases to give a range."
-    are_whole = lower % 1 == upper % 1 == 0  # as counts are, whose ranges cover more than asked
+    # A range of a few whole numbers cannot be cut finely, and so covers more than was asked.
+    are_whole = lower % 1 == upper % 1 == 0 and upper - lower < 10 ** (_RANGE_DIGITS - 1)
     often = f"{'at least' if are_whole else 'about'} {100 * level:g} of 100"
     often = f"In {often} such cases, the actual figure is"
     if lower == upper:

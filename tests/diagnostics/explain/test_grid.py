@@ -224,3 +224,20 @@ def test_an_item_never_takes_a_column_s_name():
     table = pl.DataFrame({"cap": [1.0, 2, 3], "y": [1.0, 2, 30]})
     why = nw.KNNRegressor(3, cap=10).fit(table, "y").explain(pl.DataFrame({"cap": [0.0]}))
     assert set(why.adjustments["item"]) == {"cap_2", "cap loading"}
+
+
+@pytest.mark.parametrize(
+    ("model", "link", "item"),
+    [
+        (nw.KNNRegressor(20, summary="linear"), np.asarray, "slope limit"),
+        (nw.AutoKNNRegressor(), np.asarray, "range limit"),
+        (nw.AutoKNNRegressor(loss="poisson"), np.exp, "trend limit"),
+    ],
+    ids=["slope", "range", "trend"],
+)
+def test_a_limit_has_a_line_of_its_own(model, link, item):
+    random = np.random.default_rng(0)
+    X, corner = random.uniform(-1, 1, (300, 5)), np.full((1, 5), 30.0)
+    why = model.fit(X, link(X.sum(axis=1) + random.normal(0, 0.1, 300))).explain(corner)
+    assert_adds_up(why, model.predict(corner))
+    assert (why.adjustments.filter(item=item)["amount"] < 0).sum() == len(why.neighbors)

@@ -26,6 +26,8 @@ class Bridge(NamedTuple):
         return round(float(units) * 10.0**-self.decimals, self.decimals)
 
     def text(self, units: float, sign: str = "") -> str:
+        if abs(self.decimals) > _MAX_DIGITS:  # an exponent is then easier to read
+            return f"{self.size(units):{sign}z.{_MAX_DIGITS}g}"
         return f"{self.size(units):{sign}z,.{max(self.decimals, 0)}f}"
 
 

@@ -290,7 +290,7 @@ def verdicts(case: Case, by_id: bool) -> list[Verdict]:
     return [
         Verdict("Are the comparables like this case?", not far, alike),
         Verdict("Do their outcomes look sound?", not checks["suspect_outcome"], sound),
-        Verdict("Does it rest on more than one of them?", not checks["dominated"], shared),
+        Verdict("Would it stand if any one were left out?", not checks["dominated"], shared),
     ]
 
 
