@@ -375,8 +375,8 @@ def grid_of(
 
     def column(name: str, own: str, texts: list[str]) -> list[str]:
         """A pooled line has no value of its own in most columns, which is not a missing one."""
-        lines = zip(found["row"], texts, strict=True)
-        return [name, own, *("" if row is None and t == "missing" else t for row, t in lines)]
+        lines, blanks = zip(found["row"], texts, strict=True), ("missing", "unknown")
+        return [name, own, *("" if row is None and t in blanks else t for row, t in lines)]
 
     rows = zip(found["row"], found["count"], strict=True)
     columns = [["row", "this", *(f"{n:,} more" if row is None else str(row) for row, n in rows)]]

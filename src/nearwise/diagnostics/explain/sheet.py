@@ -18,6 +18,7 @@ _COMPARABLES = 5  # side by side on an upright page, beside the case and the oth
 _ITEMS, _MIN_COLUMNS = 8, 2  # rows of the grid that fit the page, and how many are columns
 _NAMED = 3  # of the other columns, on one line
 _EVEN = 1e-9  # weights that differ by less are equal
+_MIN_BLANK = 0.1  # of the weight; from here on, gaps may account for an adjustment
 _CLASSES = 5  # whose chances are given
 _MIN_WEIGHT_DECIMALS = 3  # a tenth of a percentage point
 
@@ -191,7 +192,7 @@ def _contrast(case: Case, column: str) -> str:
         share = percent(np.average(differs, weights=weights))
         if len(kinds) == 1:
             return f"{own} here, but {usual} in {share} of the comparables"
-        return f"{own} here, but not in {share} of the comparables (such as {usual})"
+        return f"{own} here, but {usual} or another in {share} of the comparables"
     if not (known := ~np.isnan(values)).any():
         return f"{own} here, and missing in the comparables"
     if field.kind == "date":
@@ -203,4 +204,6 @@ def _contrast(case: Case, column: str) -> str:
             return f"The comparables are {kilometres(average)} away on average"
         spread = case.explainer.column_spreads[position] or abs(average) or 1.0
         mean = amount(round(average, 1 - int(np.floor(np.log10(spread)))), spread)
-    return f"{own} here, against {mean} on average"
+    blank = np.average(~known, weights=weights)
+    gaps = f", and missing in {percent(blank)}" if blank >= _MIN_BLANK else ""
+    return f"{own} here, against {mean} on average{gaps}"
