@@ -1,6 +1,7 @@
 """Which columns a prediction may only rise or fall with, and what stands in the way of that."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +19,7 @@ def monotone_signs(
     """By predictor, 1 or -1."""
     inputs = [name for field in table.fields for name in field.inputs]
     names = [name for name in frame.names if name not in {each.name for each in responses}]
-    given = params.monotonic_cst
+    given: Any = params.monotonic_cst
     in_order = names if np.shape(given) == (len(names),) else inputs
     signs = by_column(frame, "monotonic_cst", given, in_order)
     if not all(is_number(sign) and sign in (-1, 0, 1) for sign in signs.values()):
@@ -34,7 +35,7 @@ def monotone_signs(
 def _obstacle(name: str, table: Table, responses: Sequence[Response], params: Params) -> str:
     field = next((field for field in table.fields if name in field.inputs), None)
     if not params.automatic:
-        return f"a textbook model has no trend to hold it by. Leave out {option('textbook')}"
+        return "a textbook model has no trend to hold it by. Use an automatic model"
     if params.summary != "auto":
         return f"it acts through the trend, which is off. Leave out {option('summary')}"
     if many := [each for each in responses if len(each.classes) > 2]:

@@ -15,6 +15,7 @@ from nearwise.evaluate.out_of_fold import scored_predictions
 from nearwise.knn.model import KNN, QueryBatch, Result
 from nearwise.knn.rule import Rule
 from nearwise.knn.voters import Detail
+from nearwise.knn.weights import Weighting
 from nearwise.learn import textbook
 from nearwise.learn.cross_validation import OUTER_FOLDS, folds
 from nearwise.learn.fit import Fit
@@ -73,9 +74,14 @@ class ShardedModel(KNN):
             )
         ]
 
-    def estimates(self, rules: Sequence[Rule], batch: QueryBatch) -> Iterator[np.ndarray]:
+    def estimates(
+        self,
+        rules: Sequence[Rule],
+        batch: QueryBatch,
+        weigh_by: Callable[[Rule], Weighting] | None = None,
+    ) -> Iterator[np.ndarray]:
         assert isinstance(batch, _BlockBatch)
-        return batch.model.estimates(rules, batch)
+        return batch.model.estimates(rules, batch, weigh_by)
 
     def _map_part(
         self,

@@ -58,7 +58,7 @@ class LearningSample(NamedTuple):
     @property
     def is_sparse(self) -> bool:
         """Whether the outcomes are rates that are mostly zero, as claims are."""
-        return self.family == "rates" and np.mean(self.values > 0) <= 0.5
+        return self.family == "rates" and bool(np.mean(self.values > 0) <= 0.5)
 
     def scored(self, rows: np.ndarray) -> "LearningSample":
         """Enough of the rows at these positions to work out their losses and gradients."""

@@ -10,7 +10,8 @@ from matplotlib.patches import Patch
 from nearwise.errors import InputError
 from nearwise.report.blocks import Values
 from nearwise.report.canvas import (
-    COLOURS,
+    BLUE,
+    CLASS_COLOURS,
     DASHES,
     GUIDE,
     INK,
@@ -35,7 +36,7 @@ def draw_profile(view: Values, ax: Axes | None = None) -> Figure:
     if not (panels := view["panels"]):
         raise InputError("The model has no number, date or category that varies to profile.")
     chances = sorted(view["classes"], key=lambda c: -view["prediction"][f"probability_{c}"])
-    shown = [f"probability_{c}" for c in view["classes"] if c in chances[: len(COLOURS)]]
+    shown = [f"probability_{c}" for c in view["classes"] if c in chances[: len(CLASS_COLOURS)]]
     lines = shown or ["prediction"]
     swings = [max(np.ptp(panel["curve"][line]) for line in lines) for panel in panels]
     panels = [panels[i] for i in np.sort(np.argsort(swings)[::-1][:MAX_PANELS])]
@@ -56,7 +57,7 @@ def draw_profile(view: Values, ax: Axes | None = None) -> Figure:
     handles: list = list(axes[0].lines[: len(lines)])
     labels = [short(name.removeprefix("probability_"), 18) for name in shown] or ["Prediction"]
     if not shown:
-        handles, labels = [*handles, Patch(color=COLOURS[0], alpha=0.2)], [*labels, "Interval"]
+        handles, labels = [*handles, Patch(color=BLUE, alpha=0.2)], [*labels, "Interval"]
     if not all(all(panel["curve"]["supported"]) for panel in panels):
         handles, labels = [*handles, Patch(color=RULE)], [*labels, "No data nearby"]
     if ax is None:
@@ -85,15 +86,16 @@ def _panel(
         ax.tick_params(axis="x", rotation=45)
     else:
         x = column_axis(ax, "number", np.array(curve["value"]), name)
-    for line, colour, marker, dash in zip(lines, COLOURS, MARKERS, DASHES, strict=False):
+    colours = CLASS_COLOURS if lines[0].startswith("probability_") else [BLUE]
+    for line, colour, marker, dash in zip(lines, colours, MARKERS, DASHES, strict=False):
         look = {"marker": marker, "linestyle": "none"} if has_levels else {"linestyle": dash}
         ax.plot(x, curve[line], color=colour, lw=1.8, **look)
     if "lower" in curve:
         low, high = (np.array(curve[end], float) for end in ("lower", "upper"))
         if has_levels:
-            ax.vlines(x, low, high, color=COLOURS[0], alpha=0.2, lw=9)
+            ax.vlines(x, low, high, color=BLUE, alpha=0.2, lw=9)
         else:
-            ax.fill_between(x, low, high, color=COLOURS[0], alpha=0.2, lw=0)
+            ax.fill_between(x, low, high, color=BLUE, alpha=0.2, lw=0)
     ends = ax.get_xlim()
     edges = [ends[0], *(x[1:] + x[:-1]) / 2, ends[1]]
     changes = np.flatnonzero(np.diff([True, *curve["supported"], True]))

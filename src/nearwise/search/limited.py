@@ -16,6 +16,7 @@ from nearwise.search.distances import measure
 from nearwise.search.duplicates import NO_MEMBERS, Members, collapse
 from nearwise.search.exclusions import GROUPS, NO_KEYS, RANGE, KeyMemo, Keys, count_allowed
 from nearwise.search.index import NeighborIndex
+from nearwise.search.layout import PointLayout
 from nearwise.search.nearest_rows import write_rows
 from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
 from nearwise.search.ranking import sort_entries
@@ -48,6 +49,7 @@ class LimitedIndex(NeighborIndex):
     def __init__(self, X: np.ndarray, sites: np.ndarray, spans: np.ndarray, **options: Any) -> None:
         super().__init__(X, **options)
         layout = self._layout
+        assert isinstance(layout, PointLayout)  # no model measures in bits
         plain_point = layout.members.point_of_row()
         distinct = collapse(np.column_stack([plain_point, sites]))
         table = np.hstack([sites[distinct.firsts], layout.points[plain_point[distinct.firsts]]])
@@ -122,6 +124,7 @@ class LimitedIndex(NeighborIndex):
         exclusion: Exclusion | None = None,
         beyond: bool = False,
     ) -> list[Any]:
+        assert isinstance(self._layout, PointLayout)
         tree, params = self._tree, self._layout.params.copy()
         params["excluding"], keys, barred = self._barred(exclusion, len(queries))
         params["k"], params["relative"], params["beyond"] = k, tolerance.relative, beyond
