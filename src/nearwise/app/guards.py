@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 import uvicorn
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -32,6 +33,7 @@ _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"default-src 'self'; frame-ancestors 'none'"),
     (b"cache-control", b"no-store"),
+    (b"referrer-policy", b"same-origin"),
 ]
 
 
@@ -74,16 +76,46 @@ def refusal(error: HTTPException) -> Response:
     return json_response({"error": error.detail}, error.status_code, error.headers)
 
 
+async def decoded(request: Request, decoder: Any, max_bytes: int, remedy: str) -> Any:
+    """A JSON body, of the decoder's type. `remedy` is for one that has another shape."""
+    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
+        raise HTTPException(415, "Send JSON, with the header 'Content-Type: application/json'.")
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body), max_bytes)
+        return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        raise HTTPException(422, f"{error}. {remedy}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ClientDisconnect) as error:
+        raise HTTPException(400, f"The body cannot be read as JSON: {error}") from None
+
+
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise HTTPException(
+            413, f"A request may have up to {max_bytes:,} bytes. Send less at a time."
+        )
+
+
 class Guard:
     """ASGI middleware that applies every rule. The `public` paths need no token.
 
+    The token is a header's or, `in_link`, the first part of the path.
     A body that passes `max_bytes` while it is read raises HTTPException in its reader.
     """
 
     def __init__(
-        self, app: ASGIApp, access: Access, max_bytes: int, public: Collection[str] = ()
+        self,
+        app: ASGIApp,
+        access: Access,
+        max_bytes: int,
+        public: Collection[str] = (),
+        in_link: bool = False,
     ) -> None:
         self._app, self._access, self._max_bytes, self._public = app, access, max_bytes, public
+        self._in_link = in_link
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         received = 0
@@ -92,21 +124,24 @@ class Guard:
             nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
-            self._check_size(received)
+            _check_size(received, self._max_bytes)
             return message
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_HEADERS]
+                own = dict(message["headers"])
+                message["headers"] = [*message["headers"], *(h for h in _HEADERS if h[0] not in own)]
             await send(message)
 
         app = self._app
         try:
             headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
             self._check_site(headers)
-            if self._access.token and scope["path"] not in self._public:
+            if self._in_link:
+                self._check_link(scope["path"], self._access.token or "")
+            elif self._access.token and scope["path"] not in self._public:
                 self._check_token(headers.get(b"authorization", ""), self._access.token)
-            self._check_size(int(headers.get(b"content-length", 0)))
+            _check_size(int(headers.get(b"content-length", 0)), self._max_bytes)
         except HTTPException as error:
             app = refusal(error)
         await app(scope, receive_within_limit, send_with_headers)
@@ -133,10 +168,11 @@ class Guard:
                 {"WWW-Authenticate": "Bearer"},
             )
 
-    def _check_size(self, size: int) -> None:
-        if size > self._max_bytes:
+    @staticmethod
+    def _check_link(path: str, token: str) -> None:
+        if not hmac.compare_digest(path[1:].partition("/")[0].encode(), token.encode()):
             raise HTTPException(
-                413, f"A request may have up to {self._max_bytes:,} bytes. Send less at a time."
+                401, "The token is missing or wrong. Open the whole link that nearwise app printed."
             )
 
 

@@ -8,12 +8,12 @@ import msgspec
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
-from nearwise.app.guards import Access, Guard, json_response, refusal
+from nearwise.app.guards import Access, Guard, decoded, json_response, refusal
 from nearwise.app.messages import MAX_BYTES, Explain, Predict
 from nearwise.app.openapi import description
 from nearwise.app.rows import RowReader
@@ -24,6 +24,7 @@ from nearwise.wording import plain
 
 _QUICK_ROWS = 4  # handing so few to a thread would take as long as predicting them
 _WORKERS = 2  # each search uses every core already, and more at once would only take memory
+_SEE_DESCRIPTION = "See /openapi.json for what may be sent."
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 
@@ -43,7 +44,7 @@ def service(
         decoder: Any = msgspec.json.Decoder(kind)
 
         async def endpoint(request: Request) -> Response:
-            asked = await _decoded(request, decoder)
+            asked = await decoded(request, decoder, MAX_BYTES, _SEE_DESCRIPTION)
             if kind is Predict and len(asked.rows) <= _QUICK_ROWS and not asked.checks:
                 return _with_notices(answer, asked)
             async with workers:
@@ -94,17 +95,6 @@ class _Answers:
         why = self._model.explain(frame, None, asked.target, asked.max_listed, first=1)
         sentences = [why.sentences(position) for position in range(len(why))]
         return plain({"sentences": sentences, "checks": why.checks, "neighbors": why.neighbors})
-
-
-async def _decoded(request: Request, decoder: Any) -> Any:
-    if request.headers.get("content-type", "").partition(";")[0].strip() != "application/json":
-        raise HTTPException(415, "Send JSON, with the header 'Content-Type: application/json'.")
-    try:
-        return decoder.decode(await request.body())
-    except msgspec.ValidationError as error:
-        raise HTTPException(422, f"{error}. See /openapi.json for what may be sent.") from None
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, ClientDisconnect) as error:
-        raise HTTPException(400, f"The body cannot be read as JSON: {error}") from None
 
 
 def _with_notices(answer: Callable[[Any], dict[str, Any]], asked: Any) -> Response:

@@ -1,0 +1,117 @@
+// The profiler: one case, its prediction as each column moves, and the real rows nearest it.
+
+import { h } from "../dom.js";
+import { amount, badge, button, card, choice, download, given, heading, icon, note, percent, table, targetChoice, tick, trouble, waiting } from "../parts.js";
+import { ask, attempt, latest, part, set } from "../store.js";
+import { ofTarget, summaryOf } from "../work.js";
+import { finder, typed } from "./finder.js";
+import { plot, sharedScale } from "./plot.js";
+
+const MAX_PANELS = 12; // at first, of the columns that move the prediction most
+const MAX_CLASSES = 6; // as many as have colours that can be told apart
+const LEVELS = [0.5, 0.8, 0.9, 0.95, 0.99];
+
+let wanted = null; // the request that the screen stands for
+let shown = {}; // the last answer, what it was of, and what must stay still as the case moves
+
+const refresh = latest(() => attempt("profile", async () => {
+  const asked = JSON.parse(wanted);
+  const view = await ask("profile", asked);
+  const subject = JSON.stringify([asked.model, asked.target]);
+  shown = { ...(shown.subject === subject ? shown : {}), subject, view };
+}));
+
+export function profiler(chosen) {
+  const summary = summaryOf(chosen).result;
+  const target = summary?.targets ? ofTarget(summary).target : null;
+  const own = part("profiler", chosen.name);
+  const request = JSON.stringify({ model: chosen.name, target, case: own.case ?? {}, level: own.level ?? 0.9 });
+  if (request !== wanted) { wanted = request; refresh(); }
+  const reset = () => { shown.scale = null; set(own, { case: null, locked: null }); };
+  const title = (...actions) => heading("Profiler", "Move any value, and see how the prediction answers to all the others.",
+    targetChoice(summary), button("Reset to typical", reset), actions);
+  if (shown.subject !== JSON.stringify([chosen.name, target])) return [title(), trouble("profile") || waiting("Preparing the profiler")];
+
+  const { view } = shown;
+  const values = { ...view.case, ...own.case };
+  const move = (changes) => set(own, { case: { ...own.case, ...changes } });
+  const lines = linesOf(view);
+  const hasRange = !view.classes.length && !own.bare;
+  const swing = (panel) => Math.max(...lines.map(({ key }) => Math.max(...panel.curve[key]) - Math.min(...panel.curve[key])));
+  shown.order ??= view.panels.toSorted((a, b) => swing(b) - swing(a)).map((panel) => panel.column);
+  const byName = new Map(view.panels.map((panel) => [panel.column, panel]));
+  const panels = shown.order.slice(0, own.all ? undefined : MAX_PANELS).map((name) => byName.get(name));
+  const heights = panels.flatMap(({ curve }) => [...lines.map(({ key }) => curve[key]), hasRange ? [curve.lower, curve.upper] : []].flat(2));
+  shown.scale = sharedScale(heights.filter((height) => height != null), shown.scale);
+  const style = { lines, hasRange, scale: shown.scale, isShare: view.classes.length > 0, prediction: view.prediction };
+  const others = Object.keys(view.case).filter((name) => !byName.has(name));
+  const picture = { command: "profile", files: [chosen.name], options: { ...typed("set", own.case ?? {}, view, own), plot: "profile.png" } };
+  return [
+    title(download("Picture", picture)),
+    h("div.with-aside.profiler",
+      h("div.stack",
+        readout(view, own, lines), trouble("profile"),
+        !panels.length && note("info", "The model has no number, date or category that varies, so there is nothing to move."),
+        h("div.panels", panels.map((panel) => h("section.panel", { key: panel.column },
+          h("header", h("h2", { title: panel.column }, panel.column), lock(panel.column, own)),
+          plot(panel, values[panel.column], style, (value) => move({ [panel.column]: value })),
+          control(panel, values[panel.column], (value) => move({ [panel.column]: value }))))),
+        shown.order.length > MAX_PANELS && button(own.all ? "Show only those that matter most" : `Show all ${shown.order.length} columns`, () => set(own, { all: !own.all })),
+        others.length > 0 && card("Other values", null, h("div.fields", others.map((name) => h("div.field", h("div.spread", h("span", name), lock(name, own)),
+          control({ column: name, kind: typeof view.case[name] === "string" ? "text" : "number" }, values[name], (value) => move({ [name]: value }))))))),
+      finder(chosen, view, values, own, move)),
+    nearest(view, values),
+  ];
+}
+
+/** What is drawn: the prediction, or each class's chance. Of two classes, one says it all. */
+function linesOf(view) {
+  if (!view.classes.length) return [{ key: "prediction", name: "Prediction" }];
+  const lines = view.classes.map((name) => ({ key: `probability_${name}`, name: `Chance of ${name}` }));
+  shown.lines ??= lines.length === 2 ? [lines[1]] : lines.toSorted((a, b) => view.prediction[b.key] - view.prediction[a.key]).slice(0, MAX_CLASSES);
+  return shown.lines;
+}
+
+function readout(view, own, lines) {
+  const { prediction, lower, upper, supported, rate } = view.prediction;
+  const isAmount = !view.classes.length;
+  const spread = (shown.scale.high - shown.scale.low) / 10;
+  const per = rate != null && view.roles.exposure && ` for ${view.roles.exposure} = ${given(view.case[view.roles.exposure])}`;
+  const level = choice("Share of outcomes in the range", LEVELS.map((each) => [each, `${100 * each}%`]), own.level ?? 0.9, (picked) => set(own, { level: Number(picked) }));
+  return h("section.card.readout",
+    h("div.numbers",
+      h("div", h("p.quiet", `Predicted ${view.target}`, per), h("output.figure", { id: "prediction" }, isAmount ? amount(prediction, spread) : given(prediction))),
+      isAmount ? h("div", h("p.quiet", level, " of outcomes fall in"), h("p.second", lower == null || upper == null ? "Too few rows to say" : `${amount(lower, spread)} to ${amount(upper, spread)}`))
+        : lines.map(({ key, name }, at) => h("div", h("p.quiet", h("i.key", { class: `line-${at}` }), name), h("p.second", percent(view.prediction[key])))),
+      supported ? badge([icon("tick"), "Within the data"], "good") : badge([icon("warning"), "No real cases are like this"], "warning")),
+    h("div.legend",
+      isAmount && [h("span", h("i.key.line-0"), "Prediction"), tick([h("i.key.range"), "Range"], !own.bare, (on) => { shown.scale = null; set(own, { bare: !on }); })],
+      h("span", h("i.key.case"), "This case"), h("span", h("i.key.gap"), "No data nearby")));
+}
+
+function lock(name, own) {
+  const locked = own.locked ?? [];
+  const isLocked = locked.includes(name);
+  const onclick = () => set(own, { locked: isLocked ? locked.filter((each) => each !== name) : [...locked, name] });
+  return h("button.lock", { type: "button", "aria-pressed": isLocked, "aria-label": `Lock ${name}`, title: "A locked value is kept when settings are found", onclick }, icon(isLocked ? "locked" : "unlocked"));
+}
+
+function control({ column, kind, curve }, value, put) {
+  if (curve && kind !== "number" && kind !== "date") {
+    return choice(column, curve.value.map((level, at) => [at, given(level)]), curve.value.indexOf(value), (at) => put(curve.value[at]));
+  }
+  // What is no number goes to the server as it is, for an error that says why.
+  const read = (text) => (text.trim() === "" ? null : kind === "number" && Number.isFinite(Number(text)) ? Number(text) : text);
+  const text = typeof value === "number" ? String(Number(value.toPrecision(10))) : given(value);
+  return h("input", { "aria-label": column, value: text, placeholder: "Missing", autocomplete: "off", onchange: (event) => put(read(event.target.value)) });
+}
+
+function nearest(view, values) {
+  if (!view.nearest.length) return null;
+  const names = [...new Set([...shown.order, ...Object.keys(view.case)])].filter((name) => name in view.nearest[0].values).slice(0, 3 * MAX_PANELS);
+  const cell = (near, name) => given(near.values[name]) || "–";
+  return card("The real cases nearest to this one", null, table("Nearest cases", ["Row", `Actual ${view.target}`, ...names], [
+    ["This case", "", ...names.map((name) => given(values[name]))],
+    ...view.nearest.map((near) => [near.id == null ? `Row ${near.row}` : String(near.id), given(near.outcome), ...names.map((name) => cell(near, name))]),
+  ], { rowClasses: ["marked"], columnClasses: [, "main"] }));
+}
