@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: demo test lint benchmarks
+.PHONY: demo app test lint benchmarks
 
 demo: $(VENV)/.product
 	$(BIN)/python examples/make_claims.py $(DEMO)
@@ -12,6 +12,10 @@ demo: $(VENV)/.product
 	$(BIN)/nearwise predict $(DEMO)/claims.nearwise $(DEMO)/new-claims.csv --interval 0.9
 	$(BIN)/nearwise explain $(DEMO)/claims.nearwise $(DEMO)/new-claims.csv --row 1
 	@echo "The claims are simulated. Open $(DEMO)/report.html for the report."
+
+app: $(VENV)/.product
+	$(BIN)/python examples/make_claims.py $(DEMO)
+	$(BIN)/nearwise app $(DEMO)/simulated-claims.csv
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --dist loadfile -q

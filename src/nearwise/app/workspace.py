@@ -169,7 +169,7 @@ def _bring(workspace: Workspace, file: Path) -> None:
         shutil.copyfile(file, workspace.folder / name)
     except OSError as error:
         raise InputError(f"Cannot open {file}: {error.strerror}.") from None
-    workspace.files[name] = "brought"
+    workspace.files[name], workspace.draft["first"] = "brought", name
 
 
 def _interrupt(*_: Any) -> None:

@@ -25,9 +25,9 @@ export const settingInWords = (name, value) => (value === true ? labelOf(name)
 
 /**
  * The fields of some `options`, which change `values`. `columns` are offered as they are typed.
- * A field is marked if `error` names it, and `after` is called with a remedy's option once applied.
+ * A field is marked if `error` names it, and `after` a remedy is pressed, it gets a way to show the field.
  */
-export function form(id, options, values, { columns = [], error = "", after = (name, show) => show(name) } = {}) {
+export function form(id, options, values, { columns = [], error = "", after = (show, wasSet) => wasSet || show() } = {}) {
   const named = new Set(error.match(/(?<=--)[a-z-]+/g));
   const byName = new Map(options.map((option) => [option.name, option]));
 
@@ -66,20 +66,24 @@ export function form(id, options, values, { columns = [], error = "", after = (n
     if (!isValue) value = option.kind === "flag" ? flag === option.name : null;
     const apply = () => {
       if (value != null) set(values, { [option.name]: option.many ? [...new Set([...values[option.name] ?? [], value])] : value });
-      after(option.name, reveal);
+      after(() => reveal(option.name), value != null);
     };
+    const isApplied = value != null && [values[option.name]].flat().includes(value);
     const words = value == null ? labelOf(option.name) : settingInWords(option.name, value);
-    return [button(words, apply, "remedy"), !isValue && typed && ` ${typed}`];
+    return [button([isApplied && icon("tick"), words], apply, "remedy"), !isValue && typed && ` ${typed}`];
   }
 
   return {
     field: (name) => byName.has(name) && field(byName.get(name)),
     fields: (keep = () => true) => h("div.fields", options.filter(keep).map(field)),
     columns: h("datalist", { id: `${id}-columns` }, columns.map((value) => h("option", { value }))),
-    word: (text) => text.replace(/\b([Pp])ass (?=--)/g, (_, p) => (p === "P" ? "Choose " : "choose "))
+    word: (text) => text.replace(/\bPass (?=--)/g, "Choose ").replace(/\bpass (?=--)/g, "choose ")
       .split(FLAG).map((piece, at) => (at % 2 ? remedy(piece) : piece)),
   };
 }
+
+/** Word the remedies of two forms. */
+export const both = (first, second) => (text) => first(text).flat().map((piece) => (typeof piece === "string" ? second(piece) : piece));
 
 function tags(items, put, typed) {
   const add = ({ target }) => {

@@ -11,6 +11,7 @@ import { results } from "./screens/results.js";
 import { review } from "./screens/review.js";
 import { setup } from "./screens/setup.js";
 import { tools } from "./screens/tools.js";
+import { why } from "./screens/why.js";
 import { isActive, isDone, jobOf, load, redraw, set, state } from "./store.js";
 import { go, label, model, models, open, tables } from "./work.js";
 
@@ -50,7 +51,7 @@ function sidebar() {
 /** A fit that ends leads to its results, unless the user has gone elsewhere meanwhile. */
 function followFit() {
   if (!state.draft.fitting || !isDone(jobOf(state.draft.fitting))) return;
-  set(state.draft, { fitting: null });
+  set(state.draft, { fitting: null, model: jobOf(state.draft.fitting).outputs.model });
   if (["setup", "review"].includes(here())) go("results");
 }
 
@@ -63,6 +64,7 @@ function draw() {
     sidebar(),
     h("main", { key: here(), class: `on-${here()}` },
       state.offline && note("error", state.offline), isReady(screen) ? screen.draw(model()) : notYet(screen)),
+    why(),
   ]);
 }
 
@@ -71,11 +73,12 @@ addEventListener("hashchange", () => {
   scrollTo(0, 0);
   document.querySelector("h1").focus();
 });
-addEventListener("resize", redraw);
 // A file that misses its place would otherwise take the page's.
 for (const type of ["dragover", "drop"]) addEventListener(type, (event) => event.preventDefault());
 
 await load(draw).catch(() => {});
-const [first] = Object.keys(state.files);
-if (first && !state.draft.tables && !state.draft.model) open(first); // named on the command line
+if (state.draft.first) { // named on the command line
+  open(state.draft.first);
+  set(state.draft, { first: null });
+}
 redraw();

@@ -56,8 +56,9 @@ export const predicted = (column, value) => (column.startsWith("probability_") &
 export const heading = (title, lead, ...actions) => h("header.heading",
   h("div", h("h1", { tabindex: -1 }, title), lead && h("p.lead", lead)), h("div.actions", actions));
 
+/** Each list takes one place in it, so that what follows keeps its focus as the list grows. */
 export const card = (title, lead, ...content) => h("section.card",
-  title && h("header", h("h2", title), lead && h("p.quiet", lead)), content);
+  title && h("header", h("h2", title), lead && h("p.quiet", lead)), content.map((each) => (Array.isArray(each) ? h("div.stack", each) : each)));
 
 export const button = (text, onclick, kind = "", more = {}) => h("button.button", { type: "button", class: kind, onclick, ...more }, text);
 export const link = (text, screen, kind = "") => h("a.button", { href: `#${screen}`, class: kind }, text, kind && icon("next"));
@@ -96,10 +97,10 @@ export function table(name, header, rows, { rowClasses = [], columnClasses = [] 
 
 export const records = (name, lines, header = Object.keys(lines[0] ?? {})) => table(name, header.map(sentence), lines.map((line) => header.map((key) => given(line[key]))));
 
-export const pager = (start, size, page, onmove) => (start > 0 || page.more) && h("div.pager",
-  h("span.quiet", `Rows ${(start + 1).toLocaleString("en")} to ${(start + page.rows.length).toLocaleString("en")}`),
+export const pager = (size, { start, rows, more }, onmove) => (start > 0 || more) && h("div.pager",
+  h("span.quiet", `Rows ${(start + 1).toLocaleString("en")} to ${(start + rows.length).toLocaleString("en")}`),
   button("Previous", () => onmove(start - size), "small", { disabled: !start }),
-  button("Next", () => onmove(start + size), "small", { disabled: !page.more }));
+  button("Next", () => onmove(start + size), "small", { disabled: !more }));
 
 export const fold = (title, ...content) => h("details.fold", h("summary", title), h("div.stack", content));
 
@@ -110,7 +111,7 @@ export function command(line) {
   return h("div.command", h("code", line), button(copied === line ? "Copied" : "Copy", copy, "small"));
 }
 
-export const repeat = (job) => isDone(job) && job.line && fold("The command that repeats this", command(job.line));
+export const repeat = (job) => isDone(job) && job.line && fold("Repeat this by command", command(job.line));
 
 // Jobs
 
@@ -135,7 +136,7 @@ export function standing(job, doing, word = (text) => text) {
     seconds > SLOW_SECONDS && h("p.quiet", "You can use the other screens meanwhile. The first run on a computer takes longer."));
 }
 
-export const notices = (job, word = (text) => text) => job?.notices?.map((text) => note("info", word(text)));
+export const notices = (job, word = (text) => text) => job?.notices?.length > 0 && note("info", job.notices.map((text) => h("p", word(text))));
 
 export const saved = (text, name, kind = "") => h("a.button", { href: fileLink(name), download: name, class: kind }, icon("down"), text);
 

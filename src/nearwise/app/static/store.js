@@ -65,7 +65,7 @@ export const part = (...keys) => keys.reduce((held, key) => (held[`#${key}`] ??=
 /** Change a part of the draft. Empty values are removed, and so get their defaults. */
 export function set(held, changes) {
   for (const [name, value] of Object.entries(changes)) {
-    if (value == null || value.length === 0) delete held[name];
+    if (value == null || value === "" || (Array.isArray(value) && !value.length)) delete held[name];
     else held[name] = value;
   }
   save();
@@ -155,13 +155,14 @@ export const cancel = (job) => attempt("cancel", async () => Object.assign(job, 
 
 const pages = new Map();
 
-/** Some rows of a result's table, or its error. Until they come, it is undefined. */
+/** Some rows of a result's table, or its error. Until they come, those last shown, if any. */
 export function rowsOf(file, start, count) {
   const key = JSON.stringify([file, start, count]);
   if (!pages.has(key)) {
     pages.set(key, undefined);
     ask("rows", { file, start, count }).catch((error) => ({ error: error.message }))
-      .then((page) => { pages.set(key, page); redraw(); });
+      .then((page) => { pages.set(key, { ...page, start }); redraw(); });
   }
-  return pages.get(key);
+  pages.set(file, pages.get(key) ?? pages.get(file));
+  return pages.get(file);
 }

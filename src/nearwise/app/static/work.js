@@ -57,7 +57,7 @@ export function choicesOf(job) {
 export async function fit(files, choices) {
   const options = { ...choices, model: `${stem(choices.target[0]).replace(/[/\\]/g, "-")}-model.nearwise`, json: true };
   const job = await start({ command: "fit", files, options });
-  set(state.draft, { fitting: job.order, model: job.outputs?.model });
+  set(state.draft, { fitting: job.order });
 }
 
 /** A fit's report may set it beside columns of its table, which the model's file lacks. */

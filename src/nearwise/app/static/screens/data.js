@@ -3,29 +3,32 @@
 import { h } from "../dom.js";
 import { form, withCount } from "../form.js";
 import { badge, button, card, choice, counted, dropZone, fileButton, fold, given, heading, icon, link, notices, standing, table } from "../parts.js";
-import { isDone, isModel, set, state } from "../store.js";
+import { isActive, isDone, isModel, set, state } from "../store.js";
 import { READING, inspection, open, optionsOf, reading, tables } from "../work.js";
 
 export const MAX_COLUMNS = 300; // listed on a screen, since more would slow every redraw
 const TYPES = { "as-number": "Number", "as-date": "Date", "as-text": "Text" };
 const STEPS = [
   ["table", "Bring it as it is", "Titles, totals, units and decimal commas are sorted out for you, and you see every guess."],
-  ["curve", "See what drives the outcome", "Move any value and watch the prediction follow, or ask for the best settings."],
+  ["curve", "See what drives it", "Move any value and watch the prediction follow, or ask for the best settings."],
   ["target", "Know why, every time", "Each prediction comes with its range, and with the real cases that it rests on."],
 ];
+
+const lastRead = {};
 
 export function data() {
   if (!tables().length) return welcome();
   const [job, [name, ...more]] = [inspection(), tables()];
-  const found = job.result;
+  // The last reading stays while the next is made, so that the control in use stays too.
+  const found = isActive(job) ? lastRead[name] : (lastRead[name] = job.result);
   const { fields, word } = readingForm(name, job);
   const size = found && [counted(found.rows, "row"), counted(found.columns.length, "column"), found.sheet && `sheet “${found.sheet}”`];
   return [
     heading(name, size && size.filter(Boolean).join(" · "), fileButton("table", "Open another file", open), isDone(job) && link("Choose what to predict", "setup", "primary")),
     standing(job, "Reading the file", word),
     card("How it was read", null,
-      found?.notes.map((text) => notices({ notices: [text.replace(`${name}: `, "")] }, word)),
-      isDone(job) && !found.notes.length && h("p.quiet", "It is a plain table, so nothing had to be guessed or left out."),
+      notices({ notices: found?.notes.map((text) => text.replace(`${name}: `, "")) }, word),
+      job.status !== "failed" && found?.notes.length === 0 && h("p.quiet", "It is a plain table, so nothing had to be guessed or left out."),
       fields),
     found && card("Columns", "If a type is wrong, change it here.", columns(found), beyondLimit(found.columns)),
     found && card("First rows", "As the model will see them.", preview(found)),
@@ -65,7 +68,7 @@ function columns(found) {
   const options = Object.keys(TYPES).map((name) => state.commands.inspect.options[name]);
   return table("Columns", ["Column", "Read as", "Values", "Missing", "Different"], found.columns.slice(0, MAX_COLUMNS).map((column) => [
     [h("strong", column.name), column.role === "unreadable" && badge("Unreadable", "error")],
-    choice(`Type of ${column.name}`, [["", column.type[0].toUpperCase() + column.type.slice(1)], ...Object.entries(TYPES).map(([key, text]) => [key, `${text}, as I say`])],
+    choice(`Type of ${column.name}`, [["", column.type[0].toUpperCase() + column.type.slice(1)], ...Object.entries(TYPES).map(([key, text]) => [key, `Always ${text.toLowerCase()}`])],
       assigned(reading(), options, column.name), (type) => assign(reading(), options, type, column.name)),
     h("span.quiet", column.values), column.missing ? given(column.missing) : "–", given(column.distinct),
   ]));

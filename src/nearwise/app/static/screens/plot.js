@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { given } from "../parts.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [240, 158, 38, 232, 6, 138];
-const LETTERS = 34; // that fit along the axis
+const LETTERS = 36; // that fit along the axis
 const DAY_MS = 86_400_000;
 const KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -5, PageUp: 5, Home: -Infinity, End: Infinity };
 
@@ -19,17 +19,21 @@ function ticks(low, high, most) {
   return Array.from({ length: Math.floor(high / step + 1e-9) - first + 1 }, (_, at) => Number(((first + at) * step).toPrecision(12)));
 }
 
-/** A scale that holds these heights. The `earlier` one stays unless they leave it or shrink to a third. */
+/** A scale that holds these heights. The `earlier` one stays unless they leave it or shrink to a half. */
 export function sharedScale(heights, earlier) {
   const [least, most] = heights.length ? heights.reduce(([a, b], y) => [Math.min(a, y), Math.max(b, y)], [Infinity, -Infinity]) : [0, 1];
-  if (earlier && least >= earlier.low && most <= earlier.high && most - least > (earlier.high - earlier.low) / 3) return earlier;
-  const step = roundStep((most - least || Math.abs(most) || 1) / 10);
+  if (earlier && least >= earlier.low && most <= earlier.high && most - least > (earlier.high - earlier.low) / 2) return earlier;
+  const step = roundStep((most - least || Math.abs(most) || 1) / 20);
   const low = Math.floor(least / step) * step;
   return { low, high: Math.max(low + step, Math.ceil(most / step) * step) };
 }
 
-const brief = (value, step) => value.toLocaleString("en", Math.abs(value) >= 1e4 && step >= Math.abs(value) / 100
-  ? { notation: "compact", maximumSignificantDigits: 3 } : { maximumSignificantDigits: 8, useGrouping: false });
+/** A tick's label, such as 25K where all the `marks` can be told apart so. */
+function brief(value, marks) {
+  const largest = Math.max(...marks.map(Math.abs));
+  const isCompact = largest >= 1e4 && marks[1] - marks[0] >= largest / 100;
+  return value.toLocaleString("en", isCompact ? { notation: "compact", maximumSignificantDigits: 3 } : { maximumSignificantDigits: 8, useGrouping: false });
+}
 
 /** Where a column's values lie along a panel, its labels, and the value at a place. */
 function axisOf({ kind, curve: { value: values } }) {
@@ -52,8 +56,8 @@ function axisOf({ kind, curve: { value: values } }) {
   }
   const step = Math.max(roundStep((high - low) / 400), values.every(Number.isInteger) ? 1 : 0);
   const at = (place) => Math.min(high, Math.max(low, Number((Math.round(measureAt(place) / step) * step).toPrecision(12))));
-  const marks = ticks(low, high, 4.5);
-  return { x, at, isLine: true, labels: marks.map((mark) => [x(mark), brief(mark, marks[1] - marks[0])]) };
+  const marks = ticks(low, high, 5.5);
+  return { x, at, isLine: true, labels: marks.map((mark) => [x(mark), brief(mark, marks)]) };
 }
 
 /** It is a slider too: drag it, or use the arrow keys. */
@@ -65,7 +69,7 @@ export function plot(panel, value, { lines, hasRange, scale, isShare, prediction
   const points = (heights, absent) => xs.map((x, at) => `${x.toFixed(1)},${y(heights[at] ?? absent).toFixed(1)}`);
   const edges = [LEFT, ...xs.slice(1).map((x, at) => (x + xs[at]) / 2), RIGHT];
   const gaps = xs.map((_, at) => (curve.supported[at] ? "" : `M${edges[at]} ${TOP}H${edges[at + 1]}V${BOTTOM}H${edges[at]}z`)).join("");
-  const marks = ticks(scale.low, scale.high, 5);
+  const marks = ticks(scale.low, scale.high, 5.5);
   const here = axis.x(value);
 
   const drag = (event) => {
@@ -97,7 +101,7 @@ export function plot(panel, value, { lines, hasRange, scale, isShare, prediction
     h("pattern", { id: "hatch", width: 5, height: 5, patternUnits: "userSpaceOnUse", patternTransform: "rotate(45)" }, h("rect.hatch", { width: 1.2, height: 5 })),
     h("path", { d: gaps, fill: "url(#hatch)", class: "gaps" }),
     h("path.grid", { d: marks.map((mark) => `M${LEFT} ${y(mark)}H${RIGHT}`).join("") }),
-    h("g", marks.map((mark) => h("text", { x: LEFT - 5, y: y(mark) + 3.5, "text-anchor": "end" }, isShare ? `${Number((100 * mark).toPrecision(6))}%` : brief(mark, marks[1] - marks[0])))),
+    h("g", marks.map((mark) => h("text", { x: LEFT - 5, y: y(mark) + 3.5, "text-anchor": "end" }, isShare ? `${Number((100 * mark).toPrecision(6))}%` : brief(mark, marks)))),
     h("g", axis.labels.map(([x, text, anchor = "middle"]) => h("text", { x, y: BOTTOM + 15, "text-anchor": anchor }, text))),
     hasRange && range(), h("g", lines.map(line)),
     here != null && h("g.case", h("path", { d: `M${here} ${TOP}V${BOTTOM}` }), lines.map(({ key }) => h("circle", { cx: here, cy: y(prediction[key]), r: 4.2 }))));

@@ -6,6 +6,7 @@ import { ask, attempt, latest, part, set } from "../store.js";
 import { ofTarget, summaryOf } from "../work.js";
 import { finder, typed } from "./finder.js";
 import { plot, sharedScale } from "./plot.js";
+import { whyButton } from "./why.js";
 
 const MAX_PANELS = 12; // at first, of the columns that move the prediction most
 const MAX_CLASSES = 6; // as many as have colours that can be told apart
@@ -28,7 +29,7 @@ export function profiler(chosen) {
   const request = JSON.stringify({ model: chosen.name, target, case: own.case ?? {}, level: own.level ?? 0.9 });
   if (request !== wanted) { wanted = request; refresh(); }
   const reset = () => { shown.scale = null; set(own, { case: null, locked: null }); };
-  const title = (...actions) => heading("Profiler", "Move any value, and see how the prediction answers to all the others.",
+  const title = (...actions) => heading("Profiler", "Drag any panel or type a value. Each curve shows the prediction if only that column moved.",
     targetChoice(summary), button("Reset to typical", reset), actions);
   if (shown.subject !== JSON.stringify([chosen.name, target])) return [title(), trouble("profile") || waiting("Preparing the profiler")];
 
@@ -41,7 +42,9 @@ export function profiler(chosen) {
   shown.order ??= view.panels.toSorted((a, b) => swing(b) - swing(a)).map((panel) => panel.column);
   const byName = new Map(view.panels.map((panel) => [panel.column, panel]));
   const panels = shown.order.slice(0, own.all ? undefined : MAX_PANELS).map((name) => byName.get(name));
-  const heights = panels.flatMap(({ curve }) => [...lines.map(({ key }) => curve[key]), hasRange ? [curve.lower, curve.upper] : []].flat(2));
+  // A range far from the data may be cut off, or it would flatten every curve.
+  const ranges = (curve) => [curve.lower, curve.upper].map((ends) => ends.filter((_, at) => curve.supported[at]));
+  const heights = panels.flatMap(({ curve }) => [...lines.map(({ key }) => curve[key]), hasRange ? ranges(curve) : []].flat(2));
   shown.scale = sharedScale(heights.filter((height) => height != null), shown.scale);
   const style = { lines, hasRange, scale: shown.scale, isShare: view.classes.length > 0, prediction: view.prediction };
   const others = Object.keys(view.case).filter((name) => !byName.has(name));
@@ -58,9 +61,9 @@ export function profiler(chosen) {
           control(panel, values[panel.column], (value) => move({ [panel.column]: value }))))),
         shown.order.length > MAX_PANELS && button(own.all ? "Show only those that matter most" : `Show all ${shown.order.length} columns`, () => set(own, { all: !own.all })),
         others.length > 0 && card("Other values", null, h("div.fields", others.map((name) => h("div.field", h("div.spread", h("span", name), lock(name, own)),
-          control({ column: name, kind: typeof view.case[name] === "string" ? "text" : "number" }, values[name], (value) => move({ [name]: value }))))))),
+          control({ column: name, kind: typeof view.case[name] === "string" ? "text" : "number" }, values[name], (value) => move({ [name]: value })))))),
+        nearest(view, values, whyButton("Explain this case", [chosen.name], typed("set", values, view, {}), "Explain this prediction"))),
       finder(chosen, view, values, own, move)),
-    nearest(view, values),
   ];
 }
 
@@ -106,11 +109,11 @@ function control({ column, kind, curve }, value, put) {
   return h("input", { "aria-label": column, value: text, placeholder: "Missing", autocomplete: "off", onchange: (event) => put(read(event.target.value)) });
 }
 
-function nearest(view, values) {
+function nearest(view, values, explain) {
   if (!view.nearest.length) return null;
   const names = [...new Set([...shown.order, ...Object.keys(view.case)])].filter((name) => name in view.nearest[0].values).slice(0, 3 * MAX_PANELS);
   const cell = (near, name) => given(near.values[name]) || "–";
-  return card("The real cases nearest to this one", null, table("Nearest cases", ["Row", `Actual ${view.target}`, ...names], [
+  return card(null, null, h("div.spread", h("h2", "The real cases nearest to this one"), explain), table("Nearest cases", ["Row", `Actual ${view.target}`, ...names], [
     ["This case", "", ...names.map((name) => given(values[name]))],
     ...view.nearest.map((near) => [near.id == null ? `Row ${near.row}` : String(near.id), given(near.outcome), ...names.map((name) => cell(near, name))]),
   ], { rowClasses: ["marked"], columnClasses: [, "main"] }));

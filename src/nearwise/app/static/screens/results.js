@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { settingInWords } from "../form.js";
 import { badge, button, card, counted, fold, heading, link, note, notices, repeat, segments, standing, table, targetChoice } from "../parts.js";
 import { fileLink, isDone, need, part, set, state } from "../store.js";
-import { choicesOf, fitOf, go, label, models, ofTarget, reportOrder, resultsOf, summaryOf, tables } from "../work.js";
+import { choicesOf, fitOf, label, models, ofTarget, reportOrder, resultsOf, summaryOf, tables } from "../work.js";
 import { settingsForm } from "./setup.js";
 
 export function results(chosen) {
@@ -24,7 +24,7 @@ export function results(chosen) {
 /** Remedies change the settings of the next fit, if the model's table is the one that is open. */
 export function remedies(chosen) {
   if (!tables().length || fitOf(chosen)?.order.files[0] !== tables()[0]) return (text) => text;
-  return settingsForm({ after: (name, reveal) => { go("setup"); addEventListener("hashchange", () => reveal(name), { once: true }); } }).word;
+  return settingsForm({ elsewhere: true }).word;
 }
 
 function overview(chosen, job) {

@@ -6,6 +6,7 @@ import { badge, button, card, choice, counted, empty, fileButton, fold, given, h
 import { ask, attempt, isActive, isDone, jobOf, part, rowsOf, set, start, state } from "../store.js";
 import { choicesOf, fit, fitOf, optionsOf, resultsOf, sharedWith } from "../work.js";
 import { remedies } from "./results.js";
+import { whyButton } from "./why.js";
 
 const PAGE = 10;
 const MAX_CELLS = 40; // of a row, under its reason
@@ -44,19 +45,18 @@ export function review(chosen) {
       checks, repeat(job))),
     found.map((each) => Object.entries(EXTRAS).map(([name, text]) => each[name] && card(text, found.length > 1 && each.target,
       records(text, name === "data_value" ? each[name].toSorted((a, b) => (a.value ?? Infinity) - (b.value ?? Infinity)).slice(0, PAGE) : each[name])))),
-    (found.some((each) => each.review.length) || order.options.corrections) && list(job.outputs.review, refit)];
+    (found.some((each) => each.review.length) || order.options.corrections) && list(chosen, job.outputs.review, refit)];
 }
 
-function list(file, refit) {
+function list(chosen, file, refit) {
   const [view, decisions] = [part("review", file), part("review", file, "lines")];
-  const first = view.start ?? 0;
-  const page = rowsOf(file, first, PAGE);
+  const page = rowsOf(file, view.start ?? 0, PAGE);
   if (!page || page.error) return page ? note("error", page.error) : waiting("Opening the list");
   const count = Object.keys(decisions).length;
   const fitting = state.draft.fitting?.options.corrections && jobOf(state.draft.fitting);
   const apply = () => isActive(fitting) || attempt("review", async () => refit((await ask("decisions", { review: file, lines: decisions })).name));
   return [
-    h("section.card.flush", page.rows.map((cells, at) => line(page.columns, cells, decisions, first + at)), pager(first, PAGE, page, (start) => set(view, { start }))),
+    h("section.card.flush", page.rows.map((cells, at) => line(page.columns, cells, decisions, page.start + at, chosen)), pager(PAGE, page, (start) => set(view, { start }))),
     h("section.card.dock",
       h("div.spread", h("strong", count ? counted(count, "decision") : "No decisions yet"), h("div.actions",
         saved("List for Excel", file), fileButton("decided", "Use a filled-in list", refit),
@@ -65,7 +65,7 @@ function list(file, refit) {
   ];
 }
 
-function line(columns, cells, decisions, position) {
+function line(columns, cells, decisions, position, chosen) {
   const of = (name) => cells[columns.indexOf(name)];
   const [action, value] = decisions[position] ?? [of("action") ?? "", given(of("new_value"))];
   const decide = (...decision) => set(decisions, { [position]: decision[0] || of("action") ? decision : null });
@@ -74,7 +74,8 @@ function line(columns, cells, decisions, position) {
   const own = columns.indexOf("key") + 1; // the row's own cells follow
   return h("article.flagged", { class: action && "decided" },
     h("div",
-      h("h3", `Row ${of("row")}`, badge(of("problem") ? sentence(of("problem")) : "Decided earlier", of("problem") ? "warning" : "")),
+      h("h3", `Row ${of("row")}`, badge(of("problem") ? sentence(of("problem")) : "Decided earlier", of("problem") ? "warning" : ""),
+        whyButton(`Rows like row ${of("row")}`, [chosen.name], { row: [String(of("row"))] }, "Similar rows")),
       h("p", of("reason")),
       h("p.cells", columns.slice(own, own + MAX_CELLS).map((name, at) => h("span", { class: name === of("column") && "doubted" }, `${name} `, h("b", given(cells[own + at]) || "–"))))),
     h("div.stack",

@@ -1,10 +1,10 @@
 // Choose the target, the columns' roles and any setting, and fit.
 
 import { h } from "../dom.js";
-import { form, withCount } from "../form.js";
+import { both, form, withCount } from "../form.js";
 import { badge, button, card, choice, counted, empty, fold, heading, link, note, sentence, standing, table } from "../parts.js";
 import { isActive, jobOf, set, state } from "../store.js";
-import { READING, columnNames, fit, inspection, optionsOf, reading, settings, tables } from "../work.js";
+import { READING, columnNames, fit, go, inspection, optionsOf, reading, settings, tables } from "../work.js";
 import { MAX_COLUMNS, assign, assigned, beyondLimit } from "./data.js";
 
 const ROLES = {
@@ -17,8 +17,15 @@ const FOLDS = { Model: "How it learns", Distance: "What makes rows similar", "Pr
 const groups = () => [...new Set(Object.values(state.commands.fit.options).map((option) => option.group))]
   .filter((group) => ![READING, "Parameters"].includes(group));
 
-/** The fit's settings. Reading options are there for remedies, and take effect over the table's own. */
-export const settingsForm = (more) => form("fit", optionsOf("fit", ...groups(), READING), settings(), { columns: columnNames(), ...more });
+const showOn = (screen) => (show) => { addEventListener("hashchange", show, { once: true }); go(screen); };
+
+/** The fit's settings. Its remedies may be about reading too. From `elsewhere`, they lead here. */
+export function settingsForm({ error, elsewhere }) {
+  const columns = columnNames();
+  const own = form("fit", optionsOf("fit", ...groups()), settings(), { columns, error, ...(elsewhere && { after: showOn("setup") }) });
+  const read = form("reading", optionsOf("fit", READING), reading(), { columns, after: showOn("data") });
+  return { ...own, word: both(own.word, read.word) };
+}
 
 export function setup() {
   const [read, values] = [inspection(), settings()];
@@ -32,7 +39,6 @@ export function setup() {
   const [target, ...others] = values.target ?? [];
   const names = columnNames().map((name) => [name, name]);
   const pick = (name) => set(values, { target: [name, ...others.filter((each) => each !== name)].filter(Boolean) });
-  const strays = optionsOf("fit", READING).filter((option) => option.name in values);
   return [title, h("div.with-aside",
     h("div.stack",
       card("What do you want to predict?", null, h("div.fields.two",
@@ -45,7 +51,7 @@ export function setup() {
           const options = optionsOf("fit", group).filter((option) => option.name !== "task");
           return fold(withCount(FOLDS[group] ?? group, options.filter((option) => option.name !== "target"), values), own.fields((option) => options.includes(option)));
         }),
-        strays.length > 0 && fold(withCount(READING, strays, values), own.fields((option) => strays.includes(option))), own.columns))),
+        own.columns))),
     h("aside.card.launch",
       h("h2", target ? `Predict ${values.target.join(", ")}` : "Nothing to predict yet"),
       h("p.quiet", target ? `From ${tables().length > 1 ? counted(tables().length, "file") : counted(read.result.rows, "row")}. It is scored on rows that it has not seen.` : "Choose a target to begin."),

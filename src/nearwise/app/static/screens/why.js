@@ -1,0 +1,44 @@
+// The dialog that shows the past cases behind one prediction.
+
+import { h } from "../dom.js";
+import { button, icon, note, notices, repeat, standing, table } from "../parts.js";
+import { need, redraw } from "../store.js";
+import { resultsOf } from "../work.js";
+
+let asked = null; // while the dialog is open: explain's files and options, and the rows struck out
+
+/** A button that opens the dialog. */
+export const whyButton = (name, files, options, text = "Why?") => button(text,
+  () => { asked = { files, options, without: [] }; redraw(); }, "small", { "aria-label": name });
+
+export function why() {
+  if (!asked) return null;
+  const { files, without } = asked;
+  const order = (more) => ({ command: "explain", files, options: { ...asked.options, without, ...more } });
+  const job = need(order({ json: true }));
+  queueMicrotask(() => document.querySelector("dialog:not([open])")?.showModal());
+  return h("dialog", { "aria-labelledby": "why", onclose: () => { asked = null; redraw(); } }, h("div.stack",
+    h("div.spread", h("h2", { id: "why" }, "The cases behind this prediction"), h("div.actions",
+      button([icon("cross"), "Close"], (event) => event.target.closest("dialog").close(), "small", { autofocus: true }))),
+    without.length > 0 && note("info", `Struck out: ${without.join(", ")}. `, button("Bring them back", strike([]), "text")),
+    standing(job, "Finding the most similar rows") ?? resultsOf(job.result).map(account),
+    notices(job), repeat(job)));
+}
+
+const strike = (names) => () => {
+  asked.without = names;
+  document.querySelector("dialog [autofocus]").focus(); // since the pressed button goes
+  redraw();
+};
+
+function account({ sentences: [[headline, ...rest]], grids: [{ header, lines }], neighbors }) {
+  const strikeOut = ([row]) => {
+    const near = neighbors.find((each) => String(each.row) === row.replaceAll(",", ""));
+    return near && button("Strike out", strike([...asked.without, String(near.id ?? near.row)]), "text", { "aria-label": `Strike out row ${near.row}` });
+  };
+  return [
+    h("p.answer", headline),
+    table("The most similar past rows", ["", ...header], lines.map((line) => [strikeOut(line), ...line]), { rowClasses: ["marked"] }),
+    h("ul", rest.map((text) => h("li", text))),
+  ];
+}
