@@ -1,6 +1,10 @@
 import http.client
 import json
+import shutil
+import socket
+import subprocess
 import threading
+import time
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
@@ -85,3 +89,66 @@ def client(serve, saved):
 def row():
     typed = {"price": 2345.5, "share": 0.12, "day": "2024-03-02", "zip": "01234"}
     return typed | {"kind": "Van", "insured": True}
+
+
+class Firefox:
+    """Driven over Marionette, its own protocol, since Playwright drives only a build of its own."""
+
+    PATIENCE = 300  # seconds, since the first fit may compile the kernels
+
+    def __init__(self, folder):
+        self._folder = folder
+        port = int(self.wait_for("MarionetteActivePort").read_text())
+        with socket.create_connection(("127.0.0.1", port), self.PATIENCE + 10) as connection:
+            self._stream = connection.makefile("rwb")
+        self._receive()
+        self.ask("NewSession", timeouts={"implicit": 1000 * self.PATIENCE})
+
+    def ask(self, command, **arguments):
+        message = json.dumps([0, 1, f"WebDriver:{command}", arguments]).encode()
+        self._stream.write(b"%d:%b" % (len(message), message))
+        self._stream.flush()
+        *_, error, result = self._receive()
+        assert not error, error
+        return result
+
+    def find(self, xpath):
+        [element] = self.ask("FindElement", using="xpath", value=xpath)["value"].values()
+        return element
+
+    def click(self, xpath):
+        self.ask("ElementClick", id=self.find(xpath))
+
+    def type(self, xpath, text):
+        self.ask("ElementSendKeys", id=self.find(xpath), text=str(text))
+
+    def wait_for(self, pattern):
+        """A file that Firefox writes, such as a download."""
+        for _ in range(10 * self.PATIENCE):
+            for path in self._folder.glob(pattern):
+                if path.stat().st_size:
+                    return path
+            time.sleep(0.1)
+        raise TimeoutError(pattern)
+
+    def _receive(self):
+        size = b""
+        while (digit := self._stream.read(1)).isdigit():
+            size += digit
+        return json.loads(self._stream.read(int(size)))
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    if not (program := shutil.which("firefox-esr")):
+        pytest.skip("needs firefox-esr on PATH")
+    wanted = {"marionette.port": 0, "browser.download.folderList": 2}
+    wanted |= {"browser.download.dir": str(tmp_path)}
+    lines = [f'user_pref("{name}", {json.dumps(value)});' for name, value in wanted.items()]
+    (tmp_path / "user.js").write_text("\n".join(lines))
+    command = [program, "--headless", "--marionette", "--no-remote", "--profile", tmp_path]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield Firefox(tmp_path)
+        finally:
+            process.terminate()

@@ -15,7 +15,7 @@ Text = Annotated[str, Meta(max_length=10_000)]
 
 class Option(Struct):
     name: str
-    kind: str  # flag, number, text, or a file that is an input or an output
+    kind: str  # flag, text, or a file that is an input or an output
     many: bool
     group: str
     help: str
@@ -52,7 +52,10 @@ def command_words(
             wanted = "true or false" if option.kind == "flag" else "text"
             raise InputError(f"--{name} is {given!r}, but must be {wanted}.")
         if isinstance(given, bool):
-            words += [] if given == option.default else [f"--{'' if given else 'no-'}{name}"]
+            if option.default is None:  # a flag that may be left to a guess takes a value
+                words.append(f"--{name}={str(given).lower()}")
+            elif given != option.default:
+                words.append(f"--{name}" if given else f"--no-{name}")
             continue
         for value in [given] if isinstance(given, str) else given:
             if option.kind in ("input", "output"):

@@ -26,7 +26,7 @@ class Worker:
         self.is_alive = True
 
     def run(self, task: Callable[..., Outcome], progress: Callable[..., None]) -> Outcome:
-        """Call `task` there with a function of (stage, done, total), which calls `progress` here."""
+        """Call `task` there, with a function that passes (stage, done, total) to `progress`."""
         try:
             self._pipe.send(task)
             while isinstance(message := self._pipe.recv(), tuple):

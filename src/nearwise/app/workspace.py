@@ -65,7 +65,7 @@ class Workspace:
         self._worker = Worker(folder)
 
     def reserve(self, wanted: str) -> str:
-        """A safe name like this one, which no other file has or will have."""
+        """A safe name like this one, which no other file has."""
         if not wanted or re.search(r"[/\\]", wanted) or len(wanted.encode()) > _MAX_NAME_BYTES:
             raise InputError(
                 f"A file's name must have 1 to {_MAX_NAME_BYTES} bytes and no slash. Rename it."
@@ -113,12 +113,19 @@ class Workspace:
                 self._worker.kill()
             if job.is_active:
                 job.status = "cancelled"
+                self._discard(job)
 
     def close(self) -> None:
         for job in reversed(self.jobs):
             self.cancel(job)
         self._queue.shutdown()
         self._worker.kill()
+
+    def _discard(self, job: Job) -> None:
+        """Free the names of its outputs, for the next try."""
+        for name in job.outputs.values():
+            (self.folder / name).unlink(missing_ok=True)
+            self._taken.discard(name.casefold())
 
     def _run(self, job: Job, task: Callable[..., Outcome]) -> None:
         def progress(stage: str, done: float, total: float | None) -> None:
@@ -136,8 +143,10 @@ class Workspace:
                 return
             for name, value in outcome.items():
                 setattr(job, name, value)
-            made = (name for name in job.outputs.values() if (self.folder / name).exists())
-            self.files |= dict.fromkeys(made, "made")
+            if job.error:
+                self._discard(job)
+            else:
+                self.files |= dict.fromkeys(job.outputs.values(), "made")
             job.seconds, job.status = time.time() - job.began, "failed" if job.error else "done"
 
 

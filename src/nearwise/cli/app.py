@@ -1,4 +1,4 @@
-"""``nearwise app``, and what the page needs of the commands: their options, and a way to run them."""
+"""``nearwise app``, and what its page needs of the commands: their options, and running them."""
 
 import io
 import json
@@ -8,7 +8,7 @@ from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
-from cyclopts import Argument, CycloptsError
+from cyclopts import Argument, CoercionError, CycloptsError
 
 from nearwise import params
 from nearwise.cli import console
@@ -77,7 +77,7 @@ def _option(argument: Argument) -> "Option":
     from nearwise.app.commands import Option
 
     name, types = argument.name.removeprefix("--"), set(_types(argument.hint))
-    kind = "flag" if argument.is_flag() else "number" if types <= {int, float} else "text"
+    kind = "flag" if types == {bool} else "text"
     if Path in types:
         kind = "output" if name in _WRITTEN else "input"
     default = argument.field_info.default
@@ -113,6 +113,11 @@ def run_command(words: list[str], progress: Callable[..., None]) -> dict[str, An
     try:
         with redirect_stdout(printed), redirect_stderr(io.StringIO()), console.speaking(words):
             app(words, exit_on_error=False, print_error=False)
+    except CoercionError as mistake:  # whose own message names Python's types
+        argument, token = mistake.argument, mistake.token
+        error = str(mistake)
+        if argument and token:
+            error = f"{argument.name} cannot be {token.value!r}. {_option(argument).help}"
     except (InputError, CycloptsError) as mistake:
         error = str(mistake)
     result = json.loads(printed.getvalue() or "null") if "--json" in words else None

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { form, withCount } from "../form.js";
 import { badge, button, card, choice, counted, dropZone, fileButton, fold, given, heading, icon, link, notices, standing, table } from "../parts.js";
-import { isActive, isDone, isModel, set, state } from "../store.js";
+import { isActive, isModel, set, state } from "../store.js";
 import { READING, inspection, open, optionsOf, reading, tables } from "../work.js";
 
 export const MAX_COLUMNS = 300; // listed on a screen, since more would slow every redraw
@@ -24,7 +24,7 @@ export function data() {
   const { fields, word } = readingForm(name, job);
   const size = found && [counted(found.rows, "row"), counted(found.columns.length, "column"), found.sheet && `sheet “${found.sheet}”`];
   return [
-    heading(name, size && size.filter(Boolean).join(" · "), fileButton("table", "Open another file", open), isDone(job) && link("Choose what to predict", "setup", "primary")),
+    heading(name, size && size.filter(Boolean).join(" · "), fileButton("table", "Open another file", open), found && link("Choose what to predict", "setup", "primary")),
     standing(job, "Reading the file", word),
     card("How it was read", null,
       notices({ notices: found?.notes.map((text) => text.replace(`${name}: `, "")) }, word),
@@ -70,8 +70,8 @@ function columns(found) {
     [h("strong", column.name), column.role === "unreadable" && badge("Unreadable", "error")],
     choice(`Type of ${column.name}`, [["", column.type[0].toUpperCase() + column.type.slice(1)], ...Object.entries(TYPES).map(([key, text]) => [key, `Always ${text.toLowerCase()}`])],
       assigned(reading(), options, column.name), (type) => assign(reading(), options, type, column.name)),
-    h("span.quiet", column.values), column.missing ? given(column.missing) : "–", given(column.distinct),
-  ]));
+    h("span.quiet", column.values), column.missing ? column.missing.toLocaleString("en") : "–", column.distinct?.toLocaleString("en"),
+  ]), { columnClasses: [, , "wraps"] });
 }
 
 function preview(found) {

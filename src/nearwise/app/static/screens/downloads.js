@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { card, command, download, heading, icon, link, note, saved } from "../parts.js";
 import { isDone, state, stem } from "../store.js";
-import { choicesOf, fitOf, label, reportOrder } from "../work.js";
+import { choicesOf, fitOf, label, reportOrder, sharedWith } from "../work.js";
 import { predictOrder, predictionFiles } from "./predict.js";
 
 const item = (picture, title, text, ...actions) => h("article.item",
@@ -12,6 +12,8 @@ const item = (picture, title, text, ...actions) => h("article.item",
 export function downloads(chosen) {
   const made = fitOf(chosen);
   const ownRows = (format) => ({ command: "fit", files: made.order.files, options: { ...choicesOf(made), predictions: `${stem(made.order.files[0])}-fitted.${format}` } });
+  const rows = predictOrder(chosen, "csv");
+  const sheets = (format) => ({ command: "explain", files: rows.files, options: { ...sharedWith("explain", rows.options), output: `comparables.${format}` } });
   const decisions = made?.order.options.corrections;
   const uses = (job) => job === chosen.job || (job.order.files[0] === chosen.name && job.line && !["explain", "optimize"].includes(job.order.command));
   const lines = state.jobs.filter((job) => isDone(job) && uses(job)).map((job) => job.line);
@@ -23,7 +25,9 @@ export function downloads(chosen) {
       item("bars", "The report", "One page that opens anywhere, for those who must trust the model.",
         download("Without individual rows", reportOrder(chosen, false)), download("Report", reportOrder(chosen), "primary")),
       item("target", "Predictions of new rows", "Your rows with the predictions beside them. The workbook also lists each row's neighbours.",
-        predictOrder(chosen, "csv") ? predictionFiles(chosen) : link("Bring new rows", "predict")),
+        rows ? predictionFiles(chosen) : link("Bring new rows", "predict")),
+      rows && item("tick", "Sheets of comparable cases", "A page for each new row, which shows how its prediction adds up. For one row, press Why? beside it.",
+        download("Workbook", sheets("xlsx")), download("Pages", sheets("html"))),
       made && item("table", "Predictions of the training rows", "Each row as predicted from the others, to check in your own way.", download("CSV", ownRows("csv")), download("Excel", ownRows("xlsx"))),
       decisions && item("flag", "Your review decisions", "The command below needs this file beside the table.", saved("Decisions", decisions))),
     lines.length > 0 && card("Repeat this work", "Run these commands in the folder that holds your files.", command(lines.join("\n"))),

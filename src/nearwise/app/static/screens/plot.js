@@ -104,5 +104,5 @@ export function plot(panel, value, { lines, hasRange, scale, isShare, prediction
     h("g", marks.map((mark) => h("text", { x: LEFT - 5, y: y(mark) + 3.5, "text-anchor": "end" }, isShare ? `${Number((100 * mark).toPrecision(6))}%` : brief(mark, marks)))),
     h("g", axis.labels.map(([x, text, anchor = "middle"]) => h("text", { x, y: BOTTOM + 15, "text-anchor": anchor }, text))),
     hasRange && range(), h("g", lines.map(line)),
-    here != null && h("g.case", h("path", { d: `M${here} ${TOP}V${BOTTOM}` }), lines.map(({ key }) => h("circle", { cx: here, cy: y(prediction[key]), r: 4.2 }))));
+    here != null && h("g.case", h("path", { d: `M${here} ${TOP}V${BOTTOM}` }), lines.map(({ key }, number) => h("circle", { class: lines.length > 1 && `line-${number}`, cx: here, cy: y(prediction[key]), r: 4.4 }))));
 }

@@ -28,14 +28,15 @@ export function remedies(chosen) {
 }
 
 function overview(chosen, job) {
+  const told = { notices: job.notices.filter((text) => !text.startsWith(`${job.order.files[0]}: `)) }; // the Data screen has the rest
   const [result, word] = [ofTarget(job.result), remedies(chosen)];
   const { method, cards, scores } = result.page;
   const remark = ({ serious, message, rows }) => note(serious ? "warning" : "info", word(message), rows?.length > 0 && [" ", h("a", { href: "#review" }, "Review doubtful rows")]);
   return [
     card(null, null, h("p.answer", result.answer), h("p.quiet", method)),
     h("div.thirds", cards.map(score)),
-    result.remarks.length + job.notices.length > 0
-      ? card("What deserves a look", null, result.remarks.map(remark), notices(job, word))
+    result.remarks.length + told.notices.length > 0
+      ? card("What deserves a look", null, result.remarks.map(remark), notices(told, word))
       : note("good", "None of the checks found a reason to doubt these scores."),
     card(null, null, h("div",
       fold("All scores", table("All scores", scores.header, scores.rows, { columnClasses: [, "wraps"] }), h("p.quiet", scores.caption)),

@@ -9,6 +9,7 @@ import { MAX_COLUMNS, assign, assigned, beyondLimit } from "./data.js";
 
 const ROLES = {
   exclude: "Leave out", categorical: "Category", "free-text": "Free text", id: "ID: names the rows",
+  increasing: "Only raises the prediction", decreasing: "Only lowers the prediction",
   exposure: "Exposure: time at risk", weight: "Case weight", group: "Group: tested together",
   time: "Time: tested on later rows", by: "A model for each value", offset: "Offset: a prediction to adjust",
 };

@@ -1,7 +1,7 @@
 // The dialog that shows the past cases behind one prediction.
 
 import { h } from "../dom.js";
-import { button, icon, note, notices, repeat, standing, table } from "../parts.js";
+import { button, download, icon, note, notices, repeat, standing, table } from "../parts.js";
 import { need, redraw } from "../store.js";
 import { resultsOf } from "../work.js";
 
@@ -12,13 +12,14 @@ export const whyButton = (name, files, options, text = "Why?") => button(text,
   () => { asked = { files, options, without: [] }; redraw(); }, "small", { "aria-label": name });
 
 export function why() {
-  if (!asked) return null;
+  if (!asked) return "";
   const { files, without } = asked;
   const order = (more) => ({ command: "explain", files, options: { ...asked.options, without, ...more } });
   const job = need(order({ json: true }));
   queueMicrotask(() => document.querySelector("dialog:not([open])")?.showModal());
   return h("dialog", { "aria-labelledby": "why", onclose: () => { asked = null; redraw(); } }, h("div.stack",
     h("div.spread", h("h2", { id: "why" }, "The cases behind this prediction"), h("div.actions",
+      download("Sheet to send", order({ output: "comparables.html" }), "small"), download("Sheet for Excel", order({ output: "comparables.xlsx" }), "small"),
       button([icon("cross"), "Close"], (event) => event.target.closest("dialog").close(), "small", { autofocus: true }))),
     without.length > 0 && note("info", `Struck out: ${without.join(", ")}. `, button("Bring them back", strike([]), "text")),
     standing(job, "Finding the most similar rows") ?? resultsOf(job.result).map(account),
