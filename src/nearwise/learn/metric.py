@@ -100,14 +100,17 @@ def learn_metric(
     """The (slots, width) heights of each fold's encoder, and those of the final one.
 
     The final metric is the folds' average, which cancels much of the noise that each has fitted.
-    With too few rows for a fold, it is the initial metric.
+    With too few rows for a fold, it is the initial metric. So it is for sparse rates: a batch has
+    too few claims to learn from, and its noise would move every quote with the seed.
     """
-    axes = FeatureAxes(sample, params.random_state)
+    axes = FeatureAxes(sample)
     positions, adjusts = axes.positions(), params.summary == "auto"
     projection = axes.initial_projection(positions, overall_trend)
 
     def learn_fold(index: int) -> LearnedMetric:
         learner = MetricLearner(axes, positions, projection, trends[index], adjusts)
+        if sample.is_sparse:
+            return learner.initial_metric()
         return learner.fit(folds[index].train, np.random.default_rng([params.random_state, index]))
 
     metrics = map_in_threads(learn_fold, range(len(folds)), params.n_jobs)
@@ -143,8 +146,8 @@ class FeatureAxis(NamedTuple):
 class FeatureAxes:
     """The d axes of all the columns, as (d, nodes) arrays padded with zeros."""
 
-    def __init__(self, sample: LearningSample, seed: int) -> None:
-        random, rows = np.random.default_rng(seed), len(sample.rows)
+    def __init__(self, sample: LearningSample) -> None:
+        random, rows = np.random.default_rng(0), len(sample.rows)
         max_levels = int(np.clip(_LEVEL_BUDGET // len(sample.columns), *_LEVELS_PER_COLUMN))
         self.sample = sample
         self.axes: list[FeatureAxis] = []
@@ -224,7 +227,7 @@ class FeatureAxes:
             else:
                 by_slot = axis.column.centred(by_slot)
             curves[axis.column.slots] += by_slot * direction
-        of_trend = trend.curves.heights @ _trend_projection(trend)
+        of_trend = trend.curves.heights @ trend_projection(trend)
         return np.hstack([curves, of_trend * np.exp(metric.log_trend_weight)])
 
     def _heights(self, log_slopes: np.ndarray, embedding: np.ndarray) -> np.ndarray:
@@ -277,7 +280,7 @@ def _category_axes(
     return axes
 
 
-def _trend_projection(trend: Trend) -> np.ndarray:
+def trend_projection(trend: Trend) -> np.ndarray:
     """(trend's width, coordinates): from the trend to coordinates of unit total variance."""
     width = trend.fitted.shape[1]
     projection = np.array([[-1.0], [1.0]]) if width == 2 else np.eye(width)
@@ -301,7 +304,7 @@ class MetricLearner:
         sample = axes.sample
         self.loss = NCALoss(sample) if sample.n_classes else MLKRLoss(sample, trend, adjusts)
         self.log_weights = np.log(_INITIAL_SCALE * axes.initial_weights(trend)).astype(np.float32)
-        self.trend = (trend.fitted @ _trend_projection(trend)).astype(np.float32)
+        self.trend = (trend.fitted @ trend_projection(trend)).astype(np.float32)
         by_node = axes.rises.shape
         self.shapes = [(1,), by_node[:1], (1,), by_node, by_node, by_node, projection.shape, (1,)]
         self.stops = np.cumsum([np.prod(shape) for shape in self.shapes])

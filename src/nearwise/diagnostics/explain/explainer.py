@@ -9,10 +9,11 @@ import numpy as np
 from nearwise.data.dataset import Response
 from nearwise.data.sampling import sample_rows
 from nearwise.data.schema import Queries
-from nearwise.diagnostics.audit.rows import OutcomeChecker
+from nearwise.diagnostics.audit.rows import OutcomeChecker, model_to_audit
 from nearwise.diagnostics.explain.evidence import Evidence, Suspects
 from nearwise.diagnostics.explain.far import FarCheck
 from nearwise.diagnostics.explain.influence import FAR_MOVE, Influence
+from nearwise.diagnostics.explain.shares import Shares
 from nearwise.diagnostics.explain.votes import Columns, vote_of
 from nearwise.diagnostics.explain.without import struck_rows, without_neighbors
 from nearwise.diagnostics.per_fit import PerFit
@@ -82,6 +83,10 @@ class Explainer:
         return Influence(self.fit, FAR_MOVE * self.usual_spread)
 
     @cached_property
+    def shares(self) -> Shares:
+        return Shares(self.fit.knn)
+
+    @cached_property
     def evidence(self) -> Evidence:
         return Evidence(self.fit)
 
@@ -111,7 +116,7 @@ class Explainer:
 
     @cached_property
     def _checker(self) -> OutcomeChecker:
-        return OutcomeChecker(self.fit.knn)
+        return OutcomeChecker(model_to_audit(self.fit))
 
     @cached_property
     def _all_suspects(self) -> Suspects:
