@@ -117,7 +117,8 @@ def run_command(words: list[str], progress: Callable[..., None]) -> dict[str, An
         argument, token = mistake.argument, mistake.token
         error = str(mistake)
         if argument and token:
-            error = f"{argument.name} cannot be {token.value!r}. {_option(argument).help}"
+            option = commands()[words[0]].options[argument.name.removeprefix("--")]
+            error = f"{argument.name} cannot be {token.value!r}. {option.help}"
     except (InputError, CycloptsError) as mistake:
         error = str(mistake)
     result = json.loads(printed.getvalue() or "null") if "--json" in words else None
