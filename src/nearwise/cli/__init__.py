@@ -13,6 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from nearwise import __version__
 from nearwise.cli import console
+from nearwise.cli.app import open_app
 from nearwise.cli.audit import audit
 from nearwise.cli.drift import drift
 from nearwise.cli.evaluate import evaluate
@@ -41,6 +42,7 @@ COMMANDS = [fit, predict, explain, audit, evaluate, drift, update, report, neigh
 COMMANDS += [profile, optimize, serve]
 for position, command in enumerate(COMMANDS):
     app.command(command, sort_key=position)
+app.command(open_app, name="app", sort_key=-1)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

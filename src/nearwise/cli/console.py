@@ -19,6 +19,8 @@ from nearwise.wording import number, plain
 
 _QUIET_SECONDS = 0.5  # shorter work gets no progress bar
 command_line = ContextVar("command_line", default="")
+# In place of a bar, the app's function of (description, done, total).
+follower: ContextVar[Callable[..., None] | None] = ContextVar("follower", default=None)
 
 
 def say(*lines: object) -> None:
@@ -169,6 +171,9 @@ def progress(description: str) -> Iterator[None]:
 @contextmanager
 def progress_bar(description: str) -> Iterator[Callable[[float, float | None], None]]:
     """A function of (done, total) that draws a bar, if standard error is a terminal."""
+    if follow := follower.get():
+        yield lambda done, total: follow(description, done, total)
+        return
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return

@@ -121,7 +121,8 @@ def _plain(target: str, why: "Explanation") -> dict[str, Any]:
     sentences = [why.sentences(position) for position in range(len(why))]
     tables = {"checks": why.checks, "neighbors": why.neighbors}
     tables |= {"adjustments": why.adjustments, "what_if": why.what_if}
-    return {"target": target, "sentences": sentences, **tables}
+    grids = [why.neighbor_grid(position)._asdict() for position in range(len(why))]
+    return {"target": target, "sentences": sentences, **tables, "grids": grids}
 
 
 def _print(explanations: list["Explanation"]) -> None:

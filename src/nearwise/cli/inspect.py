@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from nearwise.io import Reading
 
+_FIRST_ROWS = 8
 _MARKS = {",": "commas", ";": "semicolons", "\t": "tabs", " ": "spaces", "  ": "gaps", "|": "bars"}
 _ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
@@ -56,7 +57,8 @@ def inspect(data: Data, /, *, json: Flag = False, reading: ReadingOptions = Read
     ]
     if json:
         about = {"file": found.name, **found.dialect, "rows": found.table.height}
-        console.say_json(about | {"columns": columns, "notes": notes, "problems": found.problems})
+        about |= {"columns": columns, "first_rows": _first_rows(table)}
+        console.say_json(about | {"notes": notes, "problems": found.problems})
     else:
         size = f"{counted(found.table.height, 'row')}, {counted(found.table.width, 'column')}"
         console.say(f"{found.name}: {size}; {_form(found.dialect)}.", "")
@@ -66,6 +68,18 @@ def inspect(data: Data, /, *, json: Flag = False, reading: ReadingOptions = Read
             console.tell(f"note: {note}")
     if found.problems:
         raise InputError("\n".join(found.problems.values()))
+
+
+def _first_rows(table: "pl.DataFrame") -> "pl.DataFrame":
+    """As numbers and text, without the columns that are neither."""
+    import polars as pl
+
+    from nearwise.io.values.labels import as_text
+
+    shown = [
+        c for c in table.head(_FIRST_ROWS) if not (c.dtype.is_nested() or c.dtype == pl.Binary)
+    ]
+    return pl.DataFrame([c if c.dtype.is_float() else as_text(c) for c in shown])
 
 
 def _form(dialect: dict[str, str]) -> str:
