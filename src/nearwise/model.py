@@ -188,6 +188,10 @@ class TableModel:
                 "are on the workers. Save it to a folder and load that."
             )
         self._fits.inherit_calibrations()
+        for name in list(self._fits.record_sources):
+            from nearwise.evaluate.outcome_check import track_record
+
+            track_record(self._fits, self._fits.response(name))
         fits, params, file = self._fits, self.params, io.BytesIO()
         unsaved = {"n_jobs": params.n_jobs, "device": params.device}
         if callable(params.weights):
@@ -661,7 +665,8 @@ class TableModel:
 
     @cached_property
     def _extent(self) -> Extent:
-        return Extent(self._fits.overall[0].data.table, self.params)
+        fit = self._fits.overall[0]
+        return Extent(fit.data.table, self.params, added=fit.added)
 
     @cached_property
     def _explainers(self) -> "Explainers":

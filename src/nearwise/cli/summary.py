@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nearwise.cli.console import say, say_columns, say_table
+from nearwise.diagnostics.widening import limits_in_words
 from nearwise.params import PRICING_SCORES
 from nearwise.wording import counted, percent, ranges_in_words
 
@@ -67,6 +68,11 @@ def print_summary(summary: dict[str, Any]) -> None:
     for result in results:
         say()
         _print_wrapped(f"Each prediction of {result['target']!r} is {_basis(result)}.")
+        if within := result["method"]["within"]:
+            _print_wrapped(
+                f"Only rows {limits_in_words(within)} serve. If too few qualify, the limits are "
+                "widened, and predict marks the row as 'widened'."
+            )
         if result["model"] == "textbook":  # where k is all that was chosen
             say()
             _print_by_k(result)

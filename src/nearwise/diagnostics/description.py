@@ -295,6 +295,7 @@ def _method(subject: Subject) -> Values:
             "usable_rows": len(fit.data),
             "training_rows": len(fit.pool),
             "added_rows": fit.added,
+            "within": fit.params.within,
             "group_models": len(subject.groups),
             "trend": any(each.correction and each.correction.strength for each in in_use),
             "shrinkage": any(each.rule.credibility for each in in_use),

@@ -30,11 +30,14 @@ class Extent:
     """Each predictor's range, blanks and levels. The arrays are (predictors,).
 
     With `leaving_out`, the queries are training rows, so a value counts only if two rows reach it.
-    A place is judged by its km from the centre of the training rows.
+    A place is judged by its km from the centre of the training rows. The last rows may have been
+    `added` after learning, and an automatic model takes a level that came with them as unseen.
     """
 
-    def __init__(self, table: Table, params: Params, leaving_out: bool = False) -> None:
-        self.table = table
+    def __init__(
+        self, table: Table, params: Params, leaving_out: bool = False, added: int = 0
+    ) -> None:
+        self.table, self._taught = table, len(table) - (added if params.automatic else 0)
         places = [j for j, field in enumerate(table.fields) if field.kind == "place"]
         self._centres = {j: geohash.centre(table.values[:, j]) for j in places}
         values = self.measured(table.values)
@@ -100,6 +103,10 @@ class Extent:
         constant, has_levels = ~(span > 0), [field.has_levels for field in self.table.fields]
         limits[::2, constant], limits[1::2, constant] = -np.inf, np.inf  # it is not used
         limits[::2, has_levels], limits[1::2, has_levels] = UNSEEN / 2, np.inf
+        if self._taught < len(self.table):  # the levels that came later have the last codes
+            categories = [j for j, f in enumerate(self.table.fields) if f.kind == "category"]
+            codes = self.table.values[: self._taught, categories]
+            limits[1, categories] = np.fmax.reduce(codes, initial=UNSEEN)
         return limits
 
     @cached_property
@@ -114,7 +121,9 @@ class Extent:
         seen = {}
         for column, field in enumerate(self.table.fields):
             if field.has_levels:
-                codes = self.table.values[:, column]
+                codes = self.table.values[
+                    : self._taught if field.kind == "category" else None, column
+                ]
                 codes = codes[~np.isnan(codes)].astype(np.int64)
                 seen[column] = np.bincount(codes, minlength=len(field.levels) + 1) > self._own_rows
         return seen
@@ -141,12 +150,15 @@ class Unfamiliar:
         if not self._counts.any():
             return
         extent, (blank, outside, far), gaps, ranges = self._extent, self._counts, [], []
+        remedy = "Such predictions are less sure. Fill in what you can."
         for column in np.flatnonzero(self._counts.any(axis=0) & extent.used).tolist():
             field, rows = extent.table.fields[column], self._of_rows(outside[column])
             if blank[column] and extent.blanks[column] / len(extent.table) < _ROUTINE_SHARE:
                 gaps.append((field.name, f"is blank in {self._of_rows(blank[column])}"))
             if field.has_levels and outside[column]:
                 gaps.append((field.name, f"has a level that training never saw in {rows}"))
+                if extent.highs[column] > extent.notice_limits[1, column]:
+                    remedy += f" Only a refit learns the levels of {field.name!r} that were added."
             elif field.kind == "place" and (far[column] or 2 * outside[column] > self._rows):
                 area = extent.area(column)
                 ranges.append((field.name, f"is far outside its training area, {area}, in {rows}"))
@@ -158,7 +170,7 @@ class Unfamiliar:
                 span = " to ".join(map(as_given, ends))
                 ranges.append((field.name, f"is far outside its training range, {span}, in {rows}"))
         if of_gaps:
-            _notify_of("gaps", gaps, "Such predictions are less sure. Fill in what you can.")
+            _notify_of("gaps", gaps, remedy)
         _notify_of("other_units", ranges, "Check that the units are the same as in training.")
 
     def _of_rows(self, count: int) -> str:

@@ -1,6 +1,6 @@
 """Which cases had too few comparables under `within`, and the limits that they got instead."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -42,7 +42,7 @@ def notify_if_widened(fits: FitSet, queries: Queries) -> None:
         notify(
             "widened",
             f"The limits were widened for {len(rows):,} of {counted(len(flags), 'row')}, for lack "
-            f"of comparables {_in_words([within.get(unit, np.nan) for unit in UNITS])}.",
+            f"of comparables {limits_in_words(within)}.",
             rows=rows,
         )
 
@@ -51,7 +51,7 @@ def limit_sentences(fit: Fit, values: np.ndarray, checks: dict[str, float]) -> I
     """The limits on the comparables of one case, which has these (1, fields) values and checks."""
     if not (within := fit.params.within):
         return
-    asked = _in_words([within.get(unit, np.nan) for unit in UNITS])
+    asked = limits_in_words(within)
     if not checks["widened"]:
         yield f"Only rows {asked} serve."
         return
@@ -60,6 +60,10 @@ def limit_sentences(fit: Fit, values: np.ndarray, checks: dict[str, float]) -> I
         reason = f"this row has no {' or '.join(map(quoted, blank))}"
     used = _in_words([checks.get(f"within_{unit}", np.nan) for unit in UNITS])
     yield f"Widened: {reason}, so {f'rows {used} serve' if used else 'no limit applies'}."
+
+
+def limits_in_words(within: Mapping[str, float]) -> str:
+    return _in_words([within.get(unit, np.nan) for unit in UNITS])
 
 
 def _in_words(limits: Sequence[float]) -> str:

@@ -37,7 +37,9 @@ def track_record(fits: FitSet, response: Response) -> TrackRecord | None:
     fit = fits.overall_fit(response)
     if fit.track_record is None:
         with suppress(InputError), warnings.catch_warnings(action="ignore", category=Notice):
-            fit.track_record = _held_out(fits, response)
+            learned_from = fits.record_sources.get(response.name, fits)
+            fit.track_record = _held_out(learned_from, response)
+        fits.record_sources.pop(response.name, None)  # which frees the earlier rows
     return fit.track_record
 
 

@@ -45,6 +45,12 @@ class Fit(Struct, dict=True):
         """The positions of the rows that serve as neighbours."""
         return self.splits.pool(self.params.refit)
 
+    @property
+    def taught(self) -> np.ndarray:
+        """The positions of the neighbours whose levels have an effect. Added rows teach none."""
+        learned = len(self.data) - self.added
+        return self.pool[self.pool < learned] if self.params.automatic else self.pool
+
     @cached_property
     def knn(self) -> KNN:
         return KNN(self.data.take(self.pool), self.learned, self.params)

@@ -109,8 +109,13 @@ class FitSet(Struct, dict=True):
         """By response and group, the earlier fits whose calibrations are still to be inherited."""
         return {}
 
+    @cached_property
+    def record_sources(self) -> dict[str, "FitSet"]:
+        """By response, the earlier fits whose track record is still to be made and inherited."""
+        return {}
+
     def calibrate_as(self, earlier: "FitSet") -> None:
-        """Have these fits, which were given more rows, keep the calibrations of the `earlier`.
+        """Have these fits, which were given more rows, keep the `earlier` calibrations and records.
 
         One that has not been made yet is made when it is wanted, from the earlier rows all the
         same, so that no interval depends on whether another was asked for before the update.
@@ -120,6 +125,8 @@ class FitSet(Struct, dict=True):
             key = name, _ = fit.data.response.name, fit.group
             if fit.data.response.classes == classes[name]:
                 self.sources[key] = earlier.sources.get(key, (earlier, fit))
+                if fit.group == OVERALL and fit.track_record is None:
+                    self.record_sources[name] = earlier.record_sources.get(name, earlier)
         if all(fit.calibration for _, fit in self.sources.values()):
             self.inherit_calibrations()  # which frees the earlier rows
 

@@ -165,7 +165,7 @@ class Gaps:
         return imputing_model(model, columns, self._probe.table)
 
     def _unseen_levels(self, values: np.ndarray) -> np.ndarray:
-        """(m, predictors) which values are levels that none of the fit's neighbours has."""
+        """(m, predictors) which values are levels that the fit has no effect for."""
         columns, starts, seen = self._seen_levels
         unseen = np.zeros(values.shape, bool)
         if len(columns):
@@ -180,7 +180,7 @@ class Gaps:
         table, columns, flags = self._fit.data.table, [], []
         for column, field in enumerate(table.fields):
             if field.has_levels:
-                codes = table.values[self._fit.pool, column]
+                codes = table.values[self._fit.taught, column]
                 seen = np.isin(np.arange(len(field.levels)), codes)
                 columns.append(column)
                 # An ordered level has its place between the others, whether or not a row has it.

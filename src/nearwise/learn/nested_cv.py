@@ -103,6 +103,9 @@ class Fitted(Protocol):
     def pool(self) -> np.ndarray: ...
 
     @property
+    def taught(self) -> np.ndarray: ...
+
+    @property
     def knn(self) -> KNN: ...
 
 

@@ -78,7 +78,7 @@ def add_rows(
         notify_of_rows_left_out(len(unusable), reason, [response.name], unusable)
         grown += _add_to_target(new, fit, Outcomes(response, values[kept]), marks[kept], place)
     new.fits = tuple(grown)
-    new.calibrate_as(old)
+    new.calibrate_as(fits)
     return new
 
 
@@ -89,9 +89,7 @@ def _with_weights(fits: FitSet) -> FitSet:
     field = Field("(sample_weight)", "number")
     schema = replace(fits.schema, roles=fits.schema.roles | {"weight": field.name})
     extras = fits.extras.with_column(field, np.ones(len(fits.extras)))
-    weighted = replace(fits, schema=schema, extras=extras)
-    weighted.sources = fits.sources
-    return weighted
+    return replace(fits, schema=schema, extras=extras)
 
 
 def _marks(column: Column | None, frame: Frame) -> np.ndarray:
@@ -187,6 +185,8 @@ def _grown(fit: Fit, data: Dataset, marks: np.ndarray) -> Fit:
     else:
         encoder = scaled_encoder(data.take(splits.pool(params.refit)), params)
         learned = replace(fit.learned, encoder=encoder)
+    if data.response.classes != fit.data.response.classes:
+        fit = replace(fit, track_record=None)  # which has a term for each class
     added = fit.added + len(data) - len(fit.data)
     return replace(fit, data=data, splits=splits, learned=learned, calibration=None, added=added)
 

@@ -67,7 +67,8 @@ class FarCheck:
 
     @cached_property
     def _extent(self) -> Extent:
-        return Extent(self._fit.knn.data.table, self._fit.params)
+        fit = self._fit
+        return Extent(fit.knn.data.table, fit.params, added=len(fit.pool) - len(fit.taught))
 
     @cached_property
     def _extent_of_others(self) -> Extent:
