@@ -105,3 +105,20 @@ def test_a_code_is_missing_in_a_mixed_table(code, column):
 def test_a_callable_metric_is_refused_by_name():
     with pytest.raises(nw.InputError, match="callable metric"):
         nw.KNNImputer(metric=lambda a, b, missing_values: 0).fit([[1.0]])
+
+
+@pytest.mark.parametrize("given", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("wanted", ["pandas", "polars"])
+def test_a_mixed_frame_keeps_its_types_in_the_library_that_is_set(given, wanted):
+    table = given({"x": [1.0, None, 4.0], "kind": ["a", "a", "b"]})
+    with sklearn.config_context(transform_output=wanted):
+        filled = KNNImputer(n_neighbors=1, add_indicator=True).fit_transform(table)
+    assert type(filled).__module__.startswith(wanted)
+    assert filled["x"].to_numpy().dtype == float and list(filled["x"]) == [1, 1, 4]
+    assert list(filled["missingindicator_x"]) == [False, True, False]
+
+
+def test_a_query_of_numbers_is_collected():
+    query = pl.LazyFrame({"x": [1.0, 2.0, 9.0], "z": [5.0, None, 7.0]})
+    assert KNNImputer(n_neighbors=1).fit_transform(query)[1, 1] == 5
+    assert NearestNeighbors().fit(query.select("x")).kneighbors(query.select("x"), 1)[0].max() == 0

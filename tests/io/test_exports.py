@@ -177,3 +177,32 @@ def test_no_installed_library_guesses_an_encoding(reading, monkeypatch):
     monkeypatch.setattr("bs4.dammit._chardet_dammit", lambda _: "cp1125")
     with pytest.raises(InputError, match="is not text in"):
         reading("a,n\nŤ,1\nť,2\n".encode("cp1250"))
+
+
+def test_a_header_that_is_wider_than_most_lines_is_no_sentence(reading):
+    rows = [f"p{n},north,{'' if n == 9 else n}{',late' * (n % 6 == 2)}\n" for n in range(40)]
+    table = reading("name,city,score,comment\n" + "".join(rows)).table
+    assert table.shape == (40, 4) and table["comment"].count() == 7
+
+
+def test_a_first_row_like_those_below_but_for_its_digits_is_data(reading):
+    rows = "".join(
+        f"{'C' * (n % 5 == 0)}{500 + n},{n * 71}{'A' * (n % 4 == 0)}\n" for n in range(40)
+    )
+    assert reading(f"invoice,stock\n{rows}").table.height == 40
+    rows = "".join(f"S{n},{n}.5,{n % 7}\n" for n in range(1, 40))
+    with pytest.raises(InputError, match="line 2"):
+        reading(f"sample,lead,zinc\nS0,ND,ND\n{rows}")
+
+
+def test_a_row_of_data_that_runs_evenly_by_chance_is_no_header(reading):
+    assert reading("3,5,4,\n" * 3 + "1,2,3,4\n" + "5,1,3,3\n4,4,2,1\n" * 15).table.height == 34
+
+
+@pytest.mark.parametrize("header", ["kind,x,y,z\n,°C,,", ",a,a,b\n,min,max,sum\nkind,,,"])
+def test_a_header_row_may_hold_one_cell(reading, header):
+    assert reading(f"{header}\n{ROWS}").table.rows() == reading(ROWS).table.rows()
+
+
+def test_pointed_dates_with_the_month_first_are_no_times(column):
+    assert column(["05.13.24", "06.01.24"]) == [date(2024, 5, 13), date(2024, 6, 1)]

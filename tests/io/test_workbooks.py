@@ -105,3 +105,36 @@ def test_a_sheet_past_the_size_of_a_plain_zip_is_written(tmp_path, monkeypatch):
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 5000)  # It is 2 GiB.
     write_table(table, tmp_path / "a.xlsx")
     assert read_table(tmp_path / "a.xlsx").equals(table)
+
+
+@pytest.mark.parametrize(("height", "width"), [(1, 2), (2, 1), (2, 3)])
+def test_cells_that_are_merged_for_looks_add_no_rows_or_columns(reading, height, width):
+    rows = [("site", "y", "x"), *((f"s{n}", n + 0.5, n % 3) for n in range(6))]
+
+    def write(book, sheet):
+        for n, row in enumerate(rows):
+            for m, cell in enumerate(row):
+                top, left = n * height, m * width
+                sheet.merge_range(top, left, top + height - 1, left + width - 1, "")
+                sheet.write(top, left, cell)
+
+    table = reading(workbook(write)).table
+    assert [tuple(table.columns), *table.rows()] == rows
+
+
+def test_merged_titles_and_totals_are_left_out_but_a_wide_label_fills(reading):
+    def write(book, sheet):
+        for row, name in enumerate(["Client", "Project", "Author", "Status", "Site"]):
+            sheet.write(row, 0, name)
+            sheet.merge_range(row, 1, row, 3, name.lower())
+        sheet.write_row(5, 0, ["land", "town", "x", "y"])
+        for row in range(6, 26):
+            sheet.write_row(row, 0, ["Italy", "Rome", row, row + 0.5])
+        sheet.merge_range(26, 0, 26, 1, "Monaco")
+        sheet.write_row(26, 2, [1, 2.5])
+        sheet.merge_range(27, 0, 27, 2, "Total")
+        sheet.write(27, 3, 1234.5)
+
+    table = reading(workbook(write)).table
+    assert table.columns == ["land", "town", "x", "y"] and table.height == 21
+    assert table.row(-1) == ("Monaco", "Monaco", 1, 2.5)

@@ -161,7 +161,9 @@ def test_relativities_recover_a_tariff_and_are_exported(tmp_path):
     options = ["--exposure", "years", "--increasing", "bonus", "--relativities", str(exported)]
     assert main(["fit", str(data), "-t", "claims", "--model", str(saved), *options]) == 0
     table = nw.load(saved).relativities()
-    np.testing.assert_allclose(pl.read_csv(exported, infer_schema_length=None)["effect"], table["effect"])
+    np.testing.assert_allclose(
+        pl.read_csv(exported, infer_schema_length=None)["effect"], table["effect"]
+    )
     zones, bonus = (table.filter(column=name) for name in ("zone", "bonus"))
     assert zones["value"].to_list() == ["a", "b", "c"] and zones["rows"].sum() == 4000
     np.testing.assert_allclose(zones["effect"], [1, np.exp(0.4), 1], rtol=0.06)

@@ -2,8 +2,10 @@
 
 from typing import Any, Self
 
+import narwhals as nw
 import numpy as np
 from sklearn import impute
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import FLOAT_DTYPES, check_is_fitted, validate_data
 
 from nearwise.errors import InputError
@@ -79,8 +81,9 @@ class KNNImputer(impute.KNNImputer):
             Without the columns that were empty in training, and with any indicators last.
         """
         check_is_fitted(self, "_valid_mask")
+        X = collected(X)
         if self._table_imputer is not None:
-            return self._filled_table(self._table_imputer, collected(X))
+            return self._filled_table(self._table_imputer, X)
         X = self._numbers(X, reset=False)
         values = self._with_gaps(X)
         gaps = np.isnan(values)
@@ -118,5 +121,12 @@ class KNNImputer(impute.KNNImputer):
             for series, count in zip(by_name.values(), imputer.imputer.counts, strict=True)
             if count or self.keep_empty_features
         ]
-        columns += list(self._transform_indicator(gaps).T) if self.add_indicator else []
-        return side_by_side(dict(zip(self.get_feature_names_out(), columns, strict=True)), X)
+        if self.add_indicator:  # `set_config` may make the indicators a dataframe.
+            columns += list(np.asarray(self._transform_indicator(gaps)).T)
+        table = side_by_side(dict(zip(self.get_feature_names_out(), columns, strict=True)), X)
+        # Between libraries scikit-learn would convert through an array, which loses the types.
+        wanted = _get_output_config("transform", self)["dense"]
+        if wanted == "default":
+            return table
+        frame = nw.from_native(table)
+        return frame.to_pandas() if wanted == "pandas" else frame.to_polars()

@@ -74,7 +74,7 @@ class _OwnSearch(KNeighborsMixin, NeighborsBase):
             return None
         if self._encoder is not None:
             return self._encoder.read(X)
-        return validate_data(self, X, accept_sparse="csr", reset=False)
+        return validate_data(self, collected(X), accept_sparse="csr", reset=False)
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True

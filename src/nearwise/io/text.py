@@ -5,6 +5,9 @@ from collections.abc import Container
 
 # Control characters, line separators, and the marks that reorder text on screen.
 CONTROLS = "\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069"
+# What a row of totals is called
+SUMS = r"(?:grand |sub-?|overall )?tota(?:ls?|le|al|ux)|sum|summe|somme|suma|(?:ins)?gesamt\w*"
+MEANS = "average|avg|mean|mittelwert|moyenne"
 
 
 def printable(text: object) -> str:

@@ -241,7 +241,16 @@ def _adjustment(
     level = centre + sample.unit * float(np.average(residuals, weights=weights))
     gross = GROSS_ERROR * sample.unit if sample.family == "robust" else None
     curves = trend.curves.times(np.array([[sample.unit]]))
-    return Shift(curves, strength, low, high, centre, gross, selected.balance, level if selected.trusts_trend else None)
+    return Shift(
+        curves,
+        strength,
+        low,
+        high,
+        centre,
+        gross,
+        selected.balance,
+        level if selected.trusts_trend else None,
+    )
 
 
 def _without_predictors(sample: LearningSample, data: Dataset, params: Params) -> Learned:

@@ -16,10 +16,12 @@ from nearwise.io.grid import Grid
 from nearwise.io.limits import check_shape, check_unpacked
 from nearwise.io.notes import Note
 from nearwise.io.options import ReadOptions
-from nearwise.io.text import quoted
+from nearwise.io.text import MEANS, SUMS, quoted
 from nearwise.wording import counted
 
 _REMEDY = "Save the table as CSV or Parquet."
+_FIGURE = r"^\W{0,2}[0-9][^\p{L}]*(?:[eE][-+]?[0-9]+)?$"  # A number, a date or a time
+_TOTAL = rf"(?i)\b(?:{SUMS}|{MEANS})\b"  # Its row is known by its empty label columns.
 _MARKERS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -125,17 +127,30 @@ def _cells(
 
 
 def _as_shown(cells: pl.DataFrame, facts: SheetFacts, first_column: int) -> pl.DataFrame:
-    """Blank the formulas that have no result, and let each merged cell fill its range."""
+    """Blank the formulas that have no result, and let each merged cell fill its range.
+
+    Cells are also merged for looks, to centre a title or to widen a column. So a value goes down
+    only into rows that hold something else, and across only in data, into columns of its own kind.
+    """
     height, width = cells.shape
-    filled = np.pad(cells.select(pl.all().is_not_null()).to_numpy(), ((0, 0), (first_column, 0)))
+    filled, figures, totals = (
+        np.pad(cells.select(test.fill_null(False)).to_numpy(), ((0, 0), (first_column, 0)))
+        for test in (pl.all().is_not_null(), *map(pl.all().str.contains, (_FIGURE, _TOTAL)))
+    )
+    used_rows, used_columns, data_rows = filled.any(axis=1), filled.any(axis=0), figures.any(axis=1)
+    of_figures = 2 * figures.sum(axis=0) > filled.sum(axis=0)
     # For each cell, where its value is among all cells, which are followed by one null.
     origin = np.arange(-first_column * height, width * height).reshape(-1, height).T
     for row, column in facts.uncomputed:
         origin[row : row + 1, column : column + 1] = width * height
     for top, left, bottom, right in _within(facts.merged, *origin.shape):
-        # A title or a footnote has its rows to itself, and stays one cell.
-        if filled[top, left] and filled[top : bottom + 1].sum() > 1:
-            origin[top : bottom + 1, left : right + 1] = origin[top, left]
+        if not filled[top, left] or filled[top : bottom + 1].sum() == 1:
+            continue
+        down, across = slice(top, bottom + 1), slice(left, right + 1)
+        alike = used_columns[across] & (of_figures[across] == figures[top, left])
+        reached = np.outer(data_rows[down], alike & ~totals[top, left])
+        reached[:, :1] = used_rows[down, None]
+        origin[down, across][reached] = origin[top, left]
     values = pl.concat([*cells, pl.Series([None], dtype=pl.String)], rechunk=True)
     return pl.DataFrame({n: values.gather(origin[:, first_column + int(n)]) for n in cells.columns})
 

@@ -30,6 +30,7 @@ _VALUE = re.compile(
 _NEITHER = {cell for cell in MISSING_NUMBERS if not _VALUE.fullmatch(cell)}
 _COLUMN_NUMBER = re.compile(r"(?i)(?:v|c|col|column|field|var)?\W{0,2}(\d{1,5})\W?")
 _PERIOD = re.compile(r"\d[-/–]\d|[A-Za-z]{3}|\d\+$")  # 2019/20, Jan 2019, 15-64 or 65+
+_DIGITS = re.compile(r"\d+")
 _ROWS, _MAX_TITLES, _MAX_HEADER_ROWS = 120, 60, 4
 _BELOW = 20  # The rows that show what a column holds
 
@@ -138,20 +139,30 @@ def _count_header_rows(rows: list[list[str]]) -> int:
         valued = value_columns(below[_MAX_HEADER_ROWS:] or below[1:])
         labels = [i for i, cell in enumerate(row) if cell and i not in valued]
         words = [i for i in valued if is_word(row[i]) and row[i][0] not in "<>≤≥"]
-        if row == rows[0] or any(row[i] == other[i] for i in labels + words for other in below[2:]):
-            return count  # What recurs in its column is data.
+        if row == rows[0] or any(_has_likes(row[i], i, below[2:]) for i in labels + words):
+            return count
         values = sum(is_value(row[i]) for i in valued)
         if values and len(words) <= 2 * values:  # A few units, such as $000, look like values.
             is_header = (_has_groups(above, row) and _runs_as_names(row, below, valued)) or (
                 any(is_value(row[i]) for i in labels) and _numbers_columns(row)
             )
         else:  # One word may be a slip in a row of data, unless it stands alone or in brackets.
-            alone = not labels and filled(above) > 1 and len(valued) == 1
+            alone = not labels and filled(above) > 1 and 1 in (len(valued), filled(row))
             is_header = len(words) > 1 or any(alone or row[i][0] in "([" for i in words)
             is_header |= len(valued) > 1 and set(row) == {"", "-"}  # Units, of which there are none
+            # Under a header of two rows, pandas gives the name of its index a third.
+            is_header |= count > 1 and not any(map(all, zip(above, row, strict=True)))
         if not is_header:
             return count
     return max(1, min(_MAX_HEADER_ROWS, len(rows) - 2))
+
+
+def _has_likes(cell: str, column: int, rows: list[list[str]]) -> bool:
+    """Whether a word recurs in its column but for its digits, as data does and a unit does not."""
+    if not is_word(cell):
+        return any(row[column] == cell for row in rows)
+    shape = _DIGITS.sub("9", cell)
+    return any(_DIGITS.sub("9", row[column]) == shape for row in rows)
 
 
 def _numbers_columns(row: list[str]) -> bool:
@@ -221,7 +232,8 @@ def _prose_joined(grid: Grid, rows: list[list[str]], places: list[int]) -> list[
     valued = value_columns([row for row in rows if not any(row[width:])]) if wide else []
     for index, row in enumerate(rows[:_MAX_TITLES] if valued else []):
         is_full = width - 1 <= filled(row) and index not in wide
-        if is_full and index > wide[0] and not any(is_value(row[i]) for i in valued):
+        named = any(is_word(row[i]) for i in valued) and not any(is_value(row[i]) for i in valued)
+        if is_full and index > wide[0] and named:
             end = max(line for line in wide if line < index) + 1
             return [[" ".join(x).strip(), *[""] * (len(x) - 1)] for x in rows[:end]] + rows[end:]
         if is_full and all(is_value(row[i]) for i in valued) and len(valued) > 1:
@@ -238,6 +250,9 @@ def _count_titles(rows: list[list[str]], places: list[int]) -> int:
         valued = value_columns(below)
         if not _may_be_names(rows[index], below, valued, places[index + 1] > places[index] + 1):
             continue
+        counts = [sum(is_value(row[i]) for i in valued) for row in rows[: index + 1]]
+        if counts[-1] == len(valued) and max(counts[:-1], default=0) > max(1, len(valued) / 2):
+            break  # It runs evenly by chance, since there is data above it.
         above = max(sizes[:index], default=0)
         apart = places[index] > places[index - 1] + 1 or rows[0][0].startswith("#")
         differs = above < sizes[index] or (apart and index < 9) or _numbers_columns(rows[index - 1])

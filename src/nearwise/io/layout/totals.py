@@ -9,12 +9,11 @@ import polars as pl
 
 from nearwise.io.grid import texts
 from nearwise.io.layout.header import filled, is_value, is_word, value_columns
+from nearwise.io.text import MEANS, SUMS
 from nearwise.io.values.numerals import loose_numbers
 
-_SUMS = r"(?:grand |sub-?|overall )?tota(?:ls?|le|al|ux)|sum|summe|somme|suma|(?:ins)?gesamt\w*"
-_MEANS = "average|avg|mean|mittelwert|moyenne"
-_MENTIONS_SUM = re.compile(rf"(?i)\b(?:{_SUMS})\b")
-_SUMMARY = re.compile(rf"(?i)\W*(?:({_SUMS})|({_MEANS})|median|min|max|count)\W*")
+_MENTIONS_SUM = re.compile(rf"(?i)\b(?:{SUMS})\b")
+_SUMMARY = re.compile(rf"(?i)\W*(?:({SUMS})|({MEANS})|median|min|max|count)\W*")
 _Test = Callable[[float, pl.Series, float], bool]  # A stated number, the values above, a tolerance
 _FIRST_GROUP = 20_000  # The first subtotal is looked for among this many rows.
 

@@ -59,6 +59,7 @@ _NUMERIC = (
 )
 # Months that could as well be numbers, ratios or ranges: 3.2022, 2022.03, 1/2000, 1-2000.
 BARE_MONTH = rf"^(?:[0-9]{{1,2}}[-.]|[0-9]/){_RECENT}$|^{_RECENT}\.[01][0-9]$"
+_POINTED_ORDERS = (r"\.(?:0[1-9]|1[0-2])\.", r"^(?:0[1-9]|1[0-2])\.(?:0[1-9]|[12][0-9]|3[01])\.")
 _PIVOT = 40  # A short year is from 1940 to 2039.
 _POINTED_TIME = r"[0-9]{1,2}\.[0-9]{2}(?:\.[0-9]{2}(?:\.[0-9]+)?)?(?: [AP]M)?"  # As Oracle writes
 _TIME_PART = rf"(?:(?:[T :]|, | at ) *[0-9]{{1,2}}:[0-9]{{2}}.*| {_POINTED_TIME})$"
@@ -103,7 +104,7 @@ def _looks_dated(column: TextColumn) -> bool:
     if share(sample.str.contains(_LOOKS)) <= 0.5:
         return False
     if has_dotted_times(column):  # 10.05.30 may be either, but 10.00.30 and 10.45.30 are no dates.
-        undated = share(~sample.str.contains(r"\.(?:0[1-9]|1[0-2])\.")) > 0.1
+        undated = all(share(sample.str.contains(order)) < 0.9 for order in _POINTED_ORDERS)
         if undated or re.fullmatch("(?i)time|(?:uhr)?zeit|h?ora|heure|tijd", column.name):
             return False
     if re.search("(?i)dat|day|month|monat", column.name):
