@@ -5,15 +5,13 @@ python benchmarks/streaming.py [--rows 20000000]
 
 import argparse
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from markdown_tables import print_table
+from timing import run_python as run
 
 _BLOCK = 500_000
 
@@ -29,15 +27,6 @@ def write(path, rows):
     """In a process of its own: a child's peak memory starts from its parent's."""
     parts = pl.concat([block(_BLOCK, 1).lazy()] * -(-rows // _BLOCK)).head(rows)
     (parts.sink_csv if path.suffix == ".csv" else parts.sink_parquet)(path)
-
-
-def run(*arguments):
-    """Peak memory in MB, and seconds."""
-    start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024, time.perf_counter() - start
 
 
 def peaks(rows):

@@ -1,5 +1,8 @@
 """How the benchmarks take a time."""
 
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 
@@ -17,3 +20,12 @@ def best_times(
             contestant()
             best[position] = min(best[position], clock() - start)
     return best
+
+
+def run_python(*arguments: object) -> tuple[float, float]:
+    """A new process's peak memory in MB, and its seconds."""
+    start = time.perf_counter()
+    child = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1024, time.perf_counter() - start

@@ -90,7 +90,7 @@ class TableModel:
         return cls(replace(fits, schema=replace(fits.schema, flat=flat)), frame.library)
 
     @classmethod
-    def fit_file(
+    def prepare_file(
         cls,
         reading: "Reading",
         targets: list[str],
@@ -98,31 +98,39 @@ class TableModel:
         command: str = "",
         corrected_rows: Iterable[int] = (),
         partitions: Any = None,
-    ) -> "TableModel":
-        """Learn from a file, and remember how it was read, so that later files are read alike.
+    ) -> Callable[[], "TableModel"]:
+        """A function that learns from a file. It does not hold the reading, which can be freed.
 
+        The model remembers how the file was read, so that later files are read alike.
         With `partitions`, from `read_on_cluster`, the reading is only of a sample.
         """
-        if partitions is None:
-            from nearwise.learn.fitting import fit_table, varying_columns
+        from nearwise.learn.fitting import prepare_fit, varying_columns
 
-            frame, partitioned = as_frame(reading.table, reading.place), None
-            fits = fit_table(frame, [(frame, name) for name in targets], params)
-            if not any(varying_columns(fit).any() for fit in fits.overall):
-                raise no_usable_predictor()
-        else:
-            from nearwise.distributed.fitting import fit_partitions
-
-            partitioned = fit_partitions(partitions, targets, params)
-            fits = partitioned.fits
-        # The model then names no other column of the file.
-        used = {*fits.schema.needed, *fits.extras.names}
-        inputs = tuple(name for name in fits.schema.inputs if name in used)
-        fits.schema = replace(fits.schema, inputs=inputs, flat=len(targets) == 1)
-        formats = {n: form for n, form in reading.formats.items() if n in used or n in targets}
         notes, corrected = tuple(reading.notes), tuple(sorted(corrected_rows))
-        fits.origin = Origin(Path(reading.name).name, command, notes, formats, corrected)
-        return cls(fits, "polars", partitioned)
+        origin = Origin(Path(reading.name).name, command, notes, reading.formats, corrected)
+        if partitions is None:
+            frame = as_frame(reading.table, reading.keeping(()).place)
+            learn_targets = prepare_fit(frame, [(frame, name) for name in targets], params)
+
+        def fit() -> "TableModel":
+            if partitions is None:
+                fits, partitioned = learn_targets(), None
+                if not any(varying_columns(fit).any() for fit in fits.overall):
+                    raise no_usable_predictor()
+            else:
+                from nearwise.distributed.fitting import fit_partitions
+
+                partitioned = fit_partitions(partitions, targets, params)
+                fits = partitioned.fits
+            # The model then names no other column of the file.
+            used = {*fits.schema.needed, *fits.extras.names}
+            inputs = tuple(name for name in fits.schema.inputs if name in used)
+            fits.schema = replace(fits.schema, inputs=inputs, flat=len(targets) == 1)
+            formats = {n: form for n, form in origin.formats.items() if n in used or n in targets}
+            fits.origin = replace(origin, formats=formats)
+            return cls(fits, "polars", partitioned)
+
+        return fit
 
     def add_rows(
         self,

@@ -6,6 +6,7 @@ import pytest
 
 import nearwise as nw
 from nearwise.diagnostics import charts, description
+from nearwise.learn.textbook import sweep
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,9 @@ def lowered(monkeypatch):
         monkeypatch.setattr(charts, name, rows)
 
 
-def test_both_models_are_scored_on_the_same_rows_and_each_k_on_a_sample(table, lowered):
+def test_both_models_are_scored_on_the_same_rows_and_each_k_on_a_sample(
+    table, lowered, monkeypatch
+):
     model = nw.AutoKNNRegressor(features=["x"], validation=0.5).fit(table, "y")
     summary, fits = model.describe(), model._model._fits
     assert summary["scores"] == model.evaluate()
@@ -48,8 +51,12 @@ def test_both_models_are_scored_on_the_same_rows_and_each_k_on_a_sample(table, l
     subject = description.Subject(fits, fits.fits[0])
     rows = subject.predicted.rows
     np.testing.assert_array_equal(subject.textbook.rows, rows)
-    twin = description._tested_on(subject.fit, rows)
-    assert not np.isin(rows, np.concatenate(twin.splits.pairs()[0])).any()
+    swept = []
+    monkeypatch.setattr(
+        description, "sweep", lambda models, rules: sweep(swept.extend(models) or models, rules)
+    )
+    description._quick_twin(subject.fit)
+    assert len(swept[0][1]) and not np.isin(swept[0][1].rows, rows).any()
 
 
 @pytest.mark.parametrize("validation", ["auto", "part"])

@@ -86,7 +86,7 @@ def audit(
             raise InputError(f"{path} holds decisions, which would be lost. Choose another name.")
     training = prepare(data, options, distance, machine, reading).corrected(corrections)
     with console.progress("Auditing"):
-        fitted, audits, extras = training.fit(), [], []
+        fitted, audits, extras = training.prepared()(), [], []
         for name in training.targets:
             audits.append(fitted.audit(name, first=1))
             extra: dict[str, Any] = {}

@@ -87,13 +87,18 @@ def fit(
         training = prepare(
             data, options, distance, machine, reading, comparing.columns, on_cluster, more
         ).corrected(corrections)
-        source = training.reading
-        table = as_frame(source.table, source.place)
-        segments = comparing.segments(table.names)
-        for name, _ in segments:
-            table.resolve(name)  # before the wait for the fit
+        names = training.reading.table.columns
+        segments = comparing.segments(names)
+        wanted = filter(None, [comparing.compare, *(name for name, _ in segments)])
+        # Resolved before the wait for the fit
+        compared = list(map(as_frame(training.reading.table).resolve, wanted))
         with console.progress("Fitting"):
-            fitted = training.fit()
+            # The file takes as much memory as the model. Each part of it is freed once it is used.
+            training = training if predictions else training.keeping(names)
+            learn = training.prepared()
+            training = training if predictions else training.keeping([names[0], *compared])
+            fitted, source = learn(), training.reading
+            table = as_frame(source.table, source.place)
             summary = fitted.describe(comparing.compare, segments, table)
             predicted = fitted.training_prediction_columns() if predictions else None
             effects = _relativities(fitted) if relativities else None
@@ -109,7 +114,7 @@ def fit(
         write_table(effects, relativities, source)
     if uses := summary.get("columns"):  # the model does not name the columns that --features omits
         merged = {name: field.name for field in fitted.schema.fields for name in field.sources}
-        names = [merged.get(name, name) for name in table.names]
+        names = [merged.get(name, name) for name in names]
         summary["columns"] = {name: uses.get(name, "left out as asked") for name in names}
     (console.say_json if json else print_summary)(summary)
     tables = {"predictions": predictions, "relativities": relativities}

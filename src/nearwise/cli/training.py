@@ -1,6 +1,6 @@
 """From a training file and the options' text to a fitted model."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -46,10 +46,13 @@ class Training:
         reading = replace(reading, notes=[*reading.notes, *notes])
         return replace(self, reading=reading, decisions=decisions)
 
-    def fit(self) -> TableModel:
+    def keeping(self, names: Collection[str]) -> "Training":
+        return replace(self, reading=self.reading.keeping(names))
+
+    def prepared(self) -> Callable[[], TableModel]:
         corrected = {d.row for d in self.decisions if d.action in ("correct", "blank")}
         command = console.command_line.get()
-        return TableModel.fit_file(
+        return TableModel.prepare_file(
             self.reading, self.targets, self.params, command, corrected, self.partitions
         )
 

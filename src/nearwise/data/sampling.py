@@ -6,6 +6,9 @@ import numpy as np
 
 from nearwise.compiling import kernel
 
+_ROWS_AT_ONCE = 32  # whose chains of multiplications overlap in the processor
+_CONVERTED_CELLS = 1 << 18
+
 
 @kernel
 def scramble(state: np.uint64) -> np.uint64:
@@ -19,12 +22,12 @@ def scramble(state: np.uint64) -> np.uint64:
 @kernel
 def _mix_in(values: np.ndarray, hashes: np.ndarray) -> None:
     """Mix each row of (rows, columns) float64 into its hash. Every NaN is alike, as are ±0."""
-    for row in range(len(values)):
-        state = hashes[row]
-        for value in values[row]:
-            plain = np.float64(value + 0.0 if value == value else np.inf)
-            state = scramble(state ^ plain.view(np.uint64))
-        hashes[row] = state
+    for top in range(0, len(values), _ROWS_AT_ONCE):
+        for column in range(values.shape[1]):
+            for row in range(top, min(top + _ROWS_AT_ONCE, len(values))):
+                value = values[row, column]
+                plain = np.float64(value + 0.0 if value == value else np.inf)
+                hashes[row] = scramble(hashes[row] ^ plain.view(np.uint64))
 
 
 def hash_rows(*blocks: np.ndarray, seed: int = 0) -> np.ndarray:
@@ -32,7 +35,10 @@ def hash_rows(*blocks: np.ndarray, seed: int = 0) -> np.ndarray:
     hashes = np.full(len(blocks[0]), seed, np.uint64)
     for block in blocks:
         matrix = block[:, None] if block.ndim == 1 else block
-        _mix_in(np.require(matrix, np.float64, ["C", "W"]), hashes)
+        step = 1 + _CONVERTED_CELLS // max(1, matrix.shape[1])
+        for top in range(0, len(matrix), step):
+            rows = slice(top, top + step)
+            _mix_in(np.require(matrix[rows], np.float64, ["C", "W"]), hashes[rows])
     return hashes
 
 

@@ -15,7 +15,7 @@ import numpy as np
 from msgspec.structs import asdict, replace
 
 from nearwise import __version__
-from nearwise.data.dataset import TEST, TRAINING, UNUSED, VALIDATION, Response, Splits
+from nearwise.data.dataset import TEST, Response
 from nearwise.data.frame import Frame
 from nearwise.data.missing_codes import find_missing_codes
 from nearwise.data.places import found_pairs
@@ -42,12 +42,14 @@ from nearwise.evaluate.new_rows import Scored
 from nearwise.evaluate.out_of_fold import scored_predictions
 from nearwise.knn.curves import LearnedEncoder
 from nearwise.knn.rule import Rule
+from nearwise.learn.cross_validation import sample
 from nearwise.learn.fit import OVERALL, Fit
 from nearwise.learn.fitset import FitSet
 from nearwise.learn.fitting import textbook_twin, varying_columns
 from nearwise.learn.losses import loss_name
-from nearwise.learn.nested_cv import Predictions
+from nearwise.learn.nested_cv import OuterFold, Predictions
 from nearwise.learn.notices import crowded_columns
+from nearwise.learn.textbook import candidate_rules, scaled_model, sweep
 from nearwise.model_file import attributes
 from nearwise.params import LOSSES, Params
 from nearwise.wording import plain
@@ -119,10 +121,12 @@ class Subject:
             return self.whole.textbook and self._own_rows(self.whole.textbook)
         if not self.fit.params.automatic:
             return None
-        fits = self.fits
-        if len(fits.table) >= LARGE_ROWS:
-            own = [_tested_on(each.fit, self.predicted.rows) for each in (self, *self.groups)]
-            fits = replace(fits, fits=tuple(own))
+        if len((fits := self.fits).table) >= LARGE_ROWS:
+            twins = tuple(_quick_twin(each.fit) for each in (self, *self.groups))
+            predicted = scored_predictions(replace(fits, fits=twins), self.response)
+            for twin in twins:
+                del twin.out_of_fold  # a cycle, which would keep the index in memory
+            return predicted
         return scored_predictions(textbook_twin(fits), self.response)
 
     @cached_property
@@ -143,25 +147,27 @@ def with_smaller_folds(fit: Fit, share: float) -> Fit:
     data, folds, smaller = fit.data, fit.out_of_fold.folds, replace(fit, calibration=None)
     size = math.ceil(share * len(data) / max(1, len(folds)))
 
-    def sample(test: np.ndarray) -> np.ndarray:
+    def fewer(test: np.ndarray) -> np.ndarray:
         return test[sample_rows(size, data.table.values[test], data.outcomes[test])]
 
     smaller.knn = fit.knn
-    smaller.out_of_fold.folds = [fold._replace(test=sample(fold.test)) for fold in folds]
+    smaller.out_of_fold.folds = [fold._replace(test=fewer(fold.test)) for fold in folds]
     return smaller
 
 
-def _tested_on(fit: Fit, rows: np.ndarray) -> Fit:
-    """A fit to learn again, with these rows of the table as test rows, and few validation rows."""
-    data, marks = fit.data, np.full(len(fit.data), UNUSED, np.int8)
-    marks[fit.pool] = TRAINING
-    tested = np.isin(data.rows, rows)
-    marks[tested] = TEST if (marks[~tested] == TRAINING).any() else TRAINING
-    training = np.flatnonzero(marks == TRAINING)
-    size = min(_ROWS_CHOOSING_K, len(training) // 5)
-    chosen = sample_rows(size, data.table.values[training], data.outcomes[training])
-    marks[training[chosen]] = VALIDATION
-    return replace(fit, splits=Splits(marks[None], fit.splits.description))
+def _quick_twin(fit: Fit) -> Fit:
+    """The textbook model, for the same folds. Its k is chosen once, on few other rows."""
+    params, data, folds = fit.params.as_textbook(), fit.data, fit.out_of_fold.folds
+    rules = candidate_rules(data, fit.splits, params)
+    knn = scaled_model(data.take(fit.pool), rules[0], params)
+    few = sample(knn.data, _ROWS_CHOOSING_K, params.random_state)
+    scored = np.concatenate([data.rows[:0], *(data.rows[fold.test] for fold in folds)])
+    others = np.flatnonzero(~np.isin(few.rows, scored))
+    knn = knn.with_rule(sweep([(knn, few.take(others) if len(others) else few)], rules).best())
+    twin = Fit(params, data, fit.splits, knn.learned, fit.group)
+    twin.knn = knn
+    twin.out_of_fold.folds = [OuterFold(knn.learned, fold.test) for fold in folds]
+    return twin
 
 
 class Scorecard:
@@ -314,7 +320,8 @@ def _method(subject: Subject) -> Values:
 
 def _results(subject: Subject, leaks: Sequence[Finding], rows: bool) -> Values:
     fits, fit = subject.fits, subject.fit
-    result = scores_by_k(subject) | _scorecard(subject, leaks, rows)
+    card = _scorecard(subject, leaks, rows)  # first, so that two large indexes are not held at once
+    result = scores_by_k(subject) | card
     said = {remark["kind"] for remark in result["remarks"]}
     result["findings"] = [leak.as_dict() for leak in leaks if leak.kind in said]
     if "by" in fits.schema.roles:

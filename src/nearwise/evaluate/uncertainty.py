@@ -12,6 +12,7 @@ import numpy as np
 from nearwise.data.dataset import TEST, Response
 from nearwise.errors import InputError, listed, notify, option
 from nearwise.knn.model import QueryBatch
+from nearwise.knn.rule import weighting_for
 from nearwise.learn.calibration import DISTANCE, AmountCalibration, Distribution
 from nearwise.learn.conformal import amounts, classes
 from nearwise.learn.conformal.features import AMOUNT_DETAIL, amount_features, feature_rule
@@ -149,7 +150,8 @@ def _amount_readout(
     model, rule = fit.knn, feature_rule(fit.knn, fit.knn)
 
     def read(batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
-        features = amount_features(model, rule, batch, estimates, exposures)
+        weighting = weighting_for(rule, batch.voters, model.training)
+        features = amount_features(model, batch, weighting, estimates, exposures)
         features[:, DISTANCE] /= calibration.usual_distance
         return answer(features, batch.values)
 

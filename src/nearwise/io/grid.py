@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from unicodedata import normalize
 
@@ -81,6 +81,12 @@ class Body:
 
     def all_written(self) -> pl.DataFrame:
         return self.written() if self.written else self.cells
+
+    def without_cells(self) -> "Body":
+        """Only what says where each row is, which takes little memory."""
+        grid = replace(self.grid, cells=pl.DataFrame(), count_cells=None)
+        grid.lines = self.grid.lines
+        return replace(self, grid=grid, cells=grid.cells, written=None)
 
     def line(self, row: int) -> int:
         return self.grid.lines[self.rows[int(row)]]

@@ -1,7 +1,7 @@
 """Reading a table, from its file to its typed columns."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -70,6 +70,11 @@ class Reading:
         """Put the file's rows of empty cells back into a frame that has the rows of `table`."""
         rows, spacers = self._body.rows, self._body.spacers
         return pl.concat([frame, frame.clear(len(spacers))])[pl.concat([rows, spacers]).arg_sort()]
+
+    def keeping(self, names: Collection[str]) -> "Reading":
+        """With only these columns and no `cells`, so that the rest of the file can be freed."""
+        table = pl.DataFrame([column for column in self.table if column.name in names])
+        return replace(self, table=table, _body=self._body.without_cells())
 
     def place(self, row: int) -> str:
         """Where a row of `table` (from 0) is in the file, such as "claims.csv, line 18"."""

@@ -23,6 +23,10 @@ class _Joined(Body):
 
     parts: Sequence[Body] = ()
 
+    def without_cells(self) -> Body:
+        parts = [part.without_cells() for part in self.parts]
+        return Body.without_cells(replace(self, parts=parts))
+
     def line(self, row: int) -> int:
         part, row = self._locate(row)
         return part.line(row)
@@ -32,7 +36,7 @@ class _Joined(Body):
         return part.place(row)
 
     def _locate(self, row: int) -> tuple[Body, int]:
-        starts = [0, *accumulate(len(part.cells) for part in self.parts)]
+        starts = [0, *accumulate(len(part.rows) for part in self.parts)]
         number = bisect_right(starts, row) - 1
         return self.parts[number], row - starts[number]
 

@@ -85,6 +85,7 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
 
         stretch, inner = place_stretch(data.table, sample.knots, search, folds_at)
         selected = search.select(inner)
+        del inner  # whose indexes are as large as the table
         trend = boosting.final(params.n_jobs) if selected.trusts_trend else overall_trend
         correction: Shift | Ratio | Odds | None
         if sample.n_classes:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nearwise.data.arguments import Targets
 from nearwise.data.blocks import digests
+from nearwise.data.columns import Place
 from nearwise.data.dataset import TEST, TRAINING, Dataset, Response, Splits
 from nearwise.data.frame import Frame
 from nearwise.data.missing_codes import given_codes
@@ -39,6 +40,11 @@ def fit_table(frame: Frame, targets: Targets, params: Params) -> FitSet:
 
     `params.validation` is as in `split`, or else a column of marks.
     """
+    return prepare_fit(frame, targets, params)()
+
+
+def prepare_fit(frame: Frame, targets: Targets, params: Params) -> Callable[[], FitSet]:
+    """Read the table, and return the rest of `fit_table`, during which the frame can be freed."""
     if not frame.height or not frame.names:
         raise InputError(
             f"The table has {frame.height} sample(s) and {len(frame.names)} feature(s) "
@@ -52,13 +58,20 @@ def fit_table(frame: Frame, targets: Targets, params: Params) -> FitSet:
     training = TrainingTable(frame, targets, columns, params, test_rows)
     datasets = [training.dataset(source, name) for source, name in targets]
     params = as_fitted(params, training, [data.response for data in datasets])
-    fits = [fit for data in datasets for fit in _fit_target(data, training, validation, params)]
-    identifiers = training.repeated_identifiers()
-    return FitSet(training.schema, training.table, training.role_table(), tuple(fits), identifiers)
+    tables = training.schema, training.table, training.role_table()
+    identifiers, by, place = training.repeated_identifiers(), columns.get("by"), frame.place
+
+    def learn_targets() -> FitSet:
+        fits = [
+            fit for data in datasets for fit in _fit_target(data, by, place, validation, params)
+        ]
+        return FitSet(*tables, tuple(fits), identifiers)
+
+    return learn_targets
 
 
 def _fit_target(
-    data: Dataset, training: TrainingTable, validation: Any, params: Params
+    data: Dataset, by: Column | None, place: Place, validation: Any, params: Params
 ) -> list[Fit]:
     """The fit on all rows, and then those of any groups."""
     splits = split(data, validation, params.random_state)
@@ -66,9 +79,9 @@ def _fit_target(
     _check_separation(data)
     fits = [learn_fit(mark_outliers(data, splits.pool(refit=True)), splits, params)]
     notices.notify_of_limits(fits[0])
-    if "by" in training.columns:
-        fits += fits_by_group(fits[0], training.columns["by"], validation)
-    notices.notify_of_outliers([fit.data for fit in fits], params, training.frame.place)
+    if by is not None:
+        fits += fits_by_group(fits[0], by, validation)
+    notices.notify_of_outliers([fit.data for fit in fits], params, place)
     return fits
 
 

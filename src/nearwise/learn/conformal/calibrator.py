@@ -6,7 +6,7 @@ outcomes play no part in the comparison.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -235,14 +235,16 @@ def _search(model: KNN, final: KNN, data: Dataset) -> _Searched:
     own, rule = model.learned.rule, feature_rule(model, final)
 
     def read(batch: QueryBatch) -> _Searched:
-        voters, estimates = batch.voters, next(model.estimates([own], batch))
+        voters = batch.voters
+        weigh_by = cache(partial(weighting_for, voters=voters, training=model.training))
+        estimates = next(model.estimates([own], batch, weigh_by))
         answered = np.diff(voters.offsets) > 0
         if data.response.classes:
             distances = classes.nearest_distances(batch)
             return _Searched(batch.queries, answered, distances, estimates, None)
         exposures = take_optional(data.exposures, batch.queries)
-        features = amount_features(model, rule, batch, estimates, exposures)
-        counts = support(voters, weighting_for(rule, voters, model.training))
+        features = amount_features(model, batch, weigh_by(rule), estimates, exposures)
+        counts = support(voters, weigh_by(rule))
         return _Searched(batch.queries, answered, features[:, DISTANCE], features, counts)
 
     of_amounts = not data.response.classes

@@ -11,7 +11,7 @@ from nearwise.data.sampling import hash_rows
 from nearwise.knn.corrections import Ratio
 from nearwise.knn.model import KNN, QueryBatch
 from nearwise.knn.outcomes import Outcomes, run_totals
-from nearwise.knn.rule import Rule, weighting_for
+from nearwise.knn.rule import Rule
 from nearwise.knn.voters import Detail, Voters
 from nearwise.knn.weights import Weighting
 from nearwise.learn.calibration import (
@@ -65,16 +65,19 @@ def feature_rule(model: KNN, final: KNN) -> Rule:
 
 
 def amount_features(
-    model: KNN, rule: Rule, batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None
+    model: KNN,
+    batch: QueryBatch,
+    weighting: Weighting,
+    estimates: np.ndarray,
+    exposures: np.ndarray | None,
 ) -> np.ndarray:
     """(m, FEATURES) for a batch of at least AMOUNT_DETAIL. Spreads are per root of exposure."""
     correction = model.learned.correction
     # What a trend explains is no reason for doubt, so outcomes are read as it corrects them.
     outcomes = (model.training if correction is None else model.detrended).outcomes
-    weighting = weighting_for(rule, batch.voters, model.training)
     sizes = np.empty(0) if model.data.exposures is None else model.data.exposures
     features = np.empty((len(FEATURES), len(estimates))).T  # each feature in one piece, for speed
-    has_long_runs = len(outcomes.sums) > 0 and rule.ties != "random"
+    has_long_runs = len(outcomes.sums) > 0 and model.learned.rule.ties != "random"
     points = model.index.point_of_row[: None if has_long_runs else 0]
     are_ratios = isinstance(correction, Ratio)
     _read_spreads(batch.voters, weighting, outcomes, points, sizes, are_ratios, features.T)
