@@ -484,8 +484,8 @@ def test_the_reports_advice_lists_every_flagged_row(beside_files):
 
 def test_the_advised_textbook_model_is_fitted():
     given(PLAIN, y=np.sin(x) * np.sin(z)).write_csv("data.csv")
-    words = "fit", "data.csv", "-t", "y", "-k", "1"
-    assert "--textbook" in succeeds(*words)
+    words = "fit", "data.csv", "-t", "y"
+    assert "--textbook" in succeeds(*words, "-k", "60", "--weights", "uniform", "--summary", "mean")
     succeeds(*words, "--textbook", "--model", "model")
     assert type(nw.load("model")) is nw.KNNRegressor
 

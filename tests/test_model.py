@@ -208,7 +208,7 @@ def test_every_public_result_is_among_the_questions(estimator):
         for name, member in vars(base).items()
         if (inspect.isfunction(member) or isinstance(member, property)) and name[0] != "_"
     }
-    assert public - set(QUESTIONS) == {"fit", "add_rows", "set_params", "save", "report"}
+    assert public - set(QUESTIONS) == {"fit", "add_rows", "set_params", "save", "report", "sheet"}
 
 
 @each_estimator
@@ -300,7 +300,7 @@ def test_every_parameter_and_attribute_is_documented(estimator):
     assert documented(estimator, "Parameters") == set(estimator().get_params())
     attributes = {name for name in questions(estimator) if name.endswith("_")}
     assert documented(estimator, "Attributes") == attributes
-    for name in {*questions(estimator), "fit", "add_rows", "save", "report"} - attributes:
+    for name in {*questions(estimator), "fit", "add_rows", "save", "report", "sheet"} - attributes:
         method = getattr(estimator, name)
         signature = inspect.signature(method)
         assert documented(method, "Parameters") == set(signature.parameters) - {"self"}, name

@@ -159,6 +159,8 @@ def test_predict_names_an_absent_column_and_a_damaged_model(run, lots):
 def test_every_estimator_setting_has_an_option():
     groups = (ModelOptions, DistanceOptions, MachineOptions, ReadOptions)
     options = {name for group in groups for name in group.__annotations__}
+    options |= {name.removesuffix("_km") for name in options}
+    options |= {"algorithm", "leaf_size"}  # which scikit-learn's grids pass, and change nothing
     for estimator in (nw.KNNRegressor, nw.KNNClassifier, nw.AutoKNNRegressor, nw.AutoKNNClassifier):
         assert set(estimator().get_params()) <= options
 

@@ -221,7 +221,7 @@ def test_the_audit_finds_a_misplaced_row():
     table = sales()
     table.loc[5, PAIR] = 0
     said = str(nw.AutoKNNRegressor().fit(table, "price").audit())
-    assert re.search(r"Row 5: Far .* 'lat/lon', which is 0, 0; .* about 14,\d+ km away", said)
+    assert re.search(r"Far from .*\n  Row 5: 'lat/lon' is 0, 0; .* about 14,\d+ km away", said)
 
 
 def test_the_report_shows_it_once(model, tmp_path):

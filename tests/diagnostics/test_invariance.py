@@ -108,9 +108,9 @@ def test_a_model_prepares_its_ranges_and_its_explainer_once(table, monkeypatch):
     made = []
     for owner in (extent.Extent, explainer.Explainer):
 
-        def counted(self, *arguments, init=owner.__init__):
+        def counted(self, *arguments, init=owner.__init__, **named):
             made.append(type(self).__name__)
-            init(self, *arguments)
+            init(self, *arguments, **named)
 
         monkeypatch.setattr(owner, "__init__", counted)
     model = nw.KNNRegressor(5, features=FEATURES).fit(table, "price")

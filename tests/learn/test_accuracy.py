@@ -177,9 +177,12 @@ def test_where_cases_recur_an_exact_match_is_trusted():
     random = np.random.default_rng(0)
     X, y, drawn = random.normal(size=(200, 4)), random.normal(size=200), np.arange(500) % 200
     assert AutoKNNRegressor().fit(X[drawn], (X[:, 0] + y)[drawn]).score(X, X[:, 0] + y) > 0.95
-    model = AutoKNNClassifier().fit(X[drawn], y[drawn] > 0)
-    assert np.abs(model.predict_proba(X)[:, 1] - (y > 0)).max() < 0.25
-    assert np.abs(model.predict_proba(X + 0.01)[:, 1] - 0.5).mean() < 0.1
+    beside = []
+    for labels in (y > 0, *(random.random((3, 200)) < 0.5)):  # one draw can show a chance pattern
+        model = AutoKNNClassifier().fit(X[drawn], labels[drawn])
+        assert np.abs(model.predict_proba(X)[:, 1] - labels).max() < 0.25
+        beside.append(np.abs(model.predict_proba(X + 0.01)[:, 1] - 0.5))
+    assert np.mean(beside) < 0.1
 
 
 @pytest.mark.notices("copies")

@@ -82,5 +82,6 @@ def _grid(column: Column) -> tuple[np.ndarray, np.ndarray]:
     grid = np.unique(values[~is_blank])
     if column.field.is_quantity and len(grid) > _MAX_VALUES:
         grid = np.unique(np.nanquantile(values, np.linspace(0, 1, _BANDS + 1), method="nearest"))
+    grid += 0.0  # which makes -0 into 0
     nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, values)
     return np.append(grid, [np.nan] * is_blank.any().item()), np.where(is_blank, len(grid), nearest)

@@ -176,7 +176,9 @@ def remarks(
         message = (
             f"Within noise, this model is no better than the baseline: no better than {words}."
         )
-        if not explained and assessed.shift is None and assessed.fit.params.automatic:
+        if assessed.model.ranks_above_chance():  # as it may for a rare class
+            message += " It does rank the rows better than chance."
+        elif not explained and assessed.shift is None and assessed.fit.params.automatic:
             short_of = "show in this many rows"
             if weighs_mistakes(assessed.fit.data.response, assessed.fit.params):
                 short_of = "lower the cost of mistakes under this setting"  # yet it may rank well

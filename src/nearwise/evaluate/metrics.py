@@ -171,6 +171,14 @@ class Tally:
         gain, error = self._gain()
         return gain > 2 * error
 
+    def ranks_above_chance(self) -> bool:
+        """Whether the ROC area passes a half by three of the Mann-Whitney test's errors."""
+        area = self.scores().get("roc_auc", np.nan)
+        if len(self._response.classes) != 2 or not area > 0.5:
+            return False
+        share = self.confusion[0].sum() / self.confusion.sum()
+        return bool((area - 0.5) * np.sqrt(12 * self.count * share * (1 - share)) > 3)
+
     def loses_to_baseline(self) -> bool:
         gain, error = self._gain()
         return gain < -2 * error

@@ -35,7 +35,7 @@ class Binned(NamedTuple):
 @kernel(fastmath={"reassoc"})
 def sample_gradients(
     gradient: np.ndarray, curvature: np.ndarray, seed: np.uint64
-) -> tuple[np.ndarray, np.ndarray, float, float]:
+) -> tuple[np.ndarray, np.ndarray, float, np.floating]:
     """The rows drawn, their packed gradients, and in those units: curvature 1, and a null gain."""
     size = total = squares = np.float32(1e-30)
     for row in range(len(gradient)):
@@ -54,13 +54,13 @@ def sample_gradients(
         rows[count] = row
         count += np.uint64(np.float32(draw) < chances[row] * np.float32(2**24))
     rows, packed, sizes, totals = rows[:count], np.empty(count, np.int64), 1e-30, 1e-30
-    for row in rows:
-        sizes += abs(gradient[row]) / chances[row]
-        totals += curvature[row] / chances[row]
+    for drawn in rows:
+        sizes += abs(gradient[drawn]) / chances[drawn]
+        totals += curvature[drawn] / chances[drawn]
     per_gradient, per_curvature = _HALF_RANGE / sizes, _HALF_RANGE / totals
-    for place, row in enumerate(rows):
-        high = np.int64(gradient[row] / chances[row] * per_gradient)
-        packed[place] = (high << 32) + np.int64(curvature[row] / chances[row] * per_curvature)
+    for place, drawn in enumerate(rows):
+        high = np.int64(gradient[drawn] / chances[drawn] * per_gradient)
+        packed[place] = (high << 32) + np.int64(curvature[drawn] / chances[drawn] * per_curvature)
     return rows, packed, per_curvature, squares / total * per_gradient**2 / per_curvature
 
 
@@ -72,7 +72,7 @@ def _best_cut(
     penalty: np.float32,
     sign: np.float32,
     by_chance: np.float32,
-) -> tuple[float, int]:
+) -> tuple[np.float32, int]:
     """The best gain and its last bin on the left, from a (bins × nodes,) histogram."""
     for place in range(np.uint64(nodes), np.uint64(bins * nodes)):
         histogram[place] += histogram[place - np.uint64(nodes)]

@@ -88,13 +88,18 @@ def draw(drawing: Callable[..., None], *numbers: Any, ax: Axes | None = None) ->
     ax.grid(color=RULE, linewidth=0.7)
     ax.set_axisbelow(True)
     drawing(ax, *numbers)
-    for text in ax.findobj(Text):
-        fallbacks = {_font_with(letter) for letter in text.get_text() if not letter.isascii()}
-        families = [*text.get_fontfamily(), *sorted(filter(None, fallbacks))]
-        text.set(parse_math=False, usetex=False, fontfamily=families)
+    as_written(ax.findobj(Text))
     figure = ax.get_figure(root=True)
     assert figure is not None
     return figure
+
+
+def as_written(texts: Iterable[Text]) -> None:
+    """Have users' words drawn as they are, in fonts that have their letters."""
+    for text in texts:
+        fallbacks = {_font_with(letter) for letter in text.get_text() if not letter.isascii()}
+        families = [*text.get_fontfamily(), *sorted(filter(None, fallbacks))]
+        text.set(parse_math=False, usetex=False, fontfamily=families)
 
 
 def fit_height(ax: Axes, inches: float) -> None:

@@ -19,6 +19,7 @@ from nearwise.report.canvas import (
     RULE,
     Picture,
     amount_axis,
+    as_written,
     column_axis,
     draw,
     share_axis,
@@ -64,8 +65,9 @@ def draw_profile(view: Values, ax: Axes | None = None) -> Figure:
         key = drawn.legend(handles, labels, loc="outside upper right", ncols=4, frameon=False)
     else:
         key = ax.legend(handles, labels, loc="lower right", bbox_to_anchor=(1, 1), ncols=4)
+    as_written(key.get_texts())
     for text in key.get_texts():
-        text.set(parse_math=False, usetex=False, fontsize=9)
+        text.set_fontsize(9)
     return drawn
 
 

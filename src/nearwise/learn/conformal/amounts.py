@@ -100,7 +100,7 @@ def _possible_outcomes(
 def optimism(calibration: AmountCalibration, training: CalibrationRows) -> float:
     """How much larger the square of the typical error is out of fold than on these rows."""
     out_of_fold = np.abs(calibration.overall.scores)
-    errors = training.actual - training.features[:, ESTIMATE]
+    errors = training.errors
     if not (len(out_of_fold) and errors.any()):
         return 0.0
     below, above = widths_at(calibration.widths, training.features, training.values)
@@ -113,7 +113,7 @@ def widened(
     calibration: AmountCalibration, training: CalibrationRows, optimism: float
 ) -> AmountCalibration:
     """A calibration on rows that took part in learning, with the error that this hid added back."""
-    sizes = np.abs(training.actual - training.features[:, ESTIMATE])
+    sizes = np.abs(training.errors)
     effects = calibration.widths.effects.copy()
     if sizes.any():
         effects[0] += np.log1p(optimism / sizes.mean() ** 2) / 2  # the constant

@@ -29,6 +29,7 @@ AMOUNT_DETAIL = Detail.RUNS  # pooled voters would hide how their rows disagree
 _MAX_NEIGHBORS = 64  # fix a spread to about 10%, and more would slow every interval
 _SAMPLED = 16  # rows stand for a longer run of identical ones, which keeps masses of ties cheap
 _MIN_SUPPORT = 40  # fewer neighbours are noisy enough, and get no more jitter than so many
+_ROUNDING = 1e-13  # of the mean outcome
 _PARTS = 5  # folds for cross-validating a calibration
 
 
@@ -47,6 +48,13 @@ class CalibrationRows(NamedTuple):
     def parts(self) -> np.ndarray:
         """(m,) folds in the order of the keys, none of which is divided."""
         return np.searchsorted(np.sort(self.keys), self.keys) * _PARTS // max(1, len(self.keys))
+
+    @property
+    def errors(self) -> np.ndarray:
+        """(m,) of amounts. One that is only rounding is 0, since its sign follows the row order."""
+        errors = self.actual - self.features[:, ESTIMATE]
+        rounding = _ROUNDING * np.abs(self.actual).sum() / max(1, len(errors))
+        return np.where(np.abs(errors) > rounding, errors, 0.0)
 
     def take(self, chosen: np.ndarray) -> "CalibrationRows":
         return take_rows(self, chosen)
@@ -95,8 +103,9 @@ def jittered(features: np.ndarray, support: np.ndarray, data: Dataset) -> np.nda
     """
     noise = np.empty((3, len(data)))
     # Whatever the rows' order. Identical rows may be in different folds, and so differ in features.
-    coarse = hash_rows(features.round(9).astype(np.float32), support.astype(np.float32))
-    order = np.lexsort([coarse, hash_rows(data.table.values, data.outcomes)])
+    # Rounding can reorder only those whose features are the same, between which it does not matter.
+    blend = features @ np.sqrt(np.arange(2, 2 + len(FEATURES))) + support
+    order = np.lexsort([blend, hash_rows(data.table.values, data.outcomes)])
     noise[:, order] = np.random.default_rng(0).normal(size=noise.shape)
     noise /= np.sqrt(np.maximum(support, _MIN_SUPPORT))
     noisy = features.copy()

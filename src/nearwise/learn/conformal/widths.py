@@ -17,7 +17,7 @@ import numpy as np
 from nearwise.compiling import kernel
 from nearwise.data.sampling import hash_rows, sample_rows
 from nearwise.data.table import UNSEEN, Field
-from nearwise.learn.calibration import ESTIMATE, EXPOSURE, FEATURES, SPREAD, Widths
+from nearwise.learn.calibration import EXPOSURE, FEATURES, SPREAD, Widths
 from nearwise.learn.conformal.features import CalibrationRows
 from nearwise.stats import in_rows
 
@@ -75,7 +75,7 @@ def _add_curve(
 def learn_widths(rows: CalibrationRows, fields: Sequence[Field]) -> tuple[Widths, np.ndarray]:
     """The widths, and (2, m) each row's own as learned without its part of the rows."""
     features, weights = rows.features, in_rows(rows.weights)
-    errors = rows.actual - features[:, ESTIMATE]
+    errors = rows.errors
     sizes = np.abs(errors) / np.sqrt(features[:, EXPOSURE])
     offset = float(np.median(sizes[sizes > 0])) if sizes.any() else 1.0
     ratios = np.maximum(sizes, _MIN_ERROR * offset) / (features[:, SPREAD] + offset)
