@@ -44,7 +44,8 @@ _MIN_TEST_ROWS = 30  # for a standard error to choose the link by
 _NEGLIGIBLE_VARIANCE = 1e-8  # principal components with a smaller share only repeat the others
 _MAX_CELLS, _MIN_WIDTH = 32_000_000, 32  # of the index: a huge table keeps its main components only
 # Of the boosted log odds as a coordinate, against all the others. Amounts gained nothing by it.
-_TREND_WEIGHT = 0.7
+# It goes by the square of the trees' share, since those that earn little have mostly fitted noise.
+_TREND_WEIGHT = 0.85
 _PCA_ROWS = 4096  # enough to find the components of at most 72 coordinates
 
 
@@ -77,9 +78,19 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
         trusts = has_copies and predictors_determine_outcome(used.values, data.outcomes)
         search = RuleSearch(params, sample, len(data), trusts, bool(drift and drift.slope))
 
+        encoder_of = partial(_encoder, sample, data, params, _TREND_WEIGHT * boosting.blend.mix**2)
+
         def folds_at(stretch: np.ndarray) -> list[InnerFold]:
             return [
-                _inner_fold(sample, data, params, search.initial, fold, trend, own * stretch)
+                _inner_fold(
+                    sample,
+                    data,
+                    params,
+                    search.initial,
+                    fold,
+                    trend,
+                    encoder_of(own * stretch, trend),
+                )
                 for fold, trend, own in zip(folds, trends, fold_heights, strict=True)
             ]
 
@@ -97,7 +108,7 @@ def learn_automatic(data: Dataset, params: Params) -> Learned:
             drift = replace(drift, strength=selected.candidate.strength)
             if isinstance(correction, Shift | Ratio):
                 correction = drift.carried(correction)
-        encoder = _encoder(heights * stretch, sample, data, params, trend)
+        encoder = encoder_of(heights * stretch, trend)
         return Learned(encoder, selected.candidate.rule, correction, drift)
 
 
@@ -179,16 +190,13 @@ def _inner_fold(
     initial: SelectedRule,
     fold: Fold,
     trend: Trend,
-    heights: np.ndarray,
+    encoder: LearnedEncoder | ScaledEncoder,
 ) -> InnerFold:
     correction = _adjustment(sample, data, params, trend, initial)
     if isinstance(correction, Ratio):  # whose limits would hide how far a rule tends to overshoot
         correction = replace(correction, low=0.0, high=None)
-    encoder = _encoder(heights, sample, data, params, trend)
-    learned, test = (
-        Learned(encoder, initial.candidate.rule, correction),
-        searched_rows(sample, fold),
-    )
+    learned = Learned(encoder, initial.candidate.rule, correction)
+    test = searched_rows(sample, fold)
     linear = trend.linear[test]
     weights = np.maximum(sample.sample_weights[test], 1e-30, dtype=np.float64)
     if sample.family == "robust":  # gross errors do not choose a rule
@@ -197,7 +205,12 @@ def _inner_fold(
 
 
 def _encoder(
-    heights: np.ndarray, sample: LearningSample, data: Dataset, params: Params, trend: Trend
+    sample: LearningSample,
+    data: Dataset,
+    params: Params,
+    trend_weight: float,
+    heights: np.ndarray,
+    trend: Trend,
 ) -> LearnedEncoder | ScaledEncoder:
     """The principal components of these (slots, width) heights, under the user's own weights."""
     names = data.table.names
@@ -216,7 +229,7 @@ def _encoder(
         if sample.n_classes and trend.curves.forest and (given == 1).all():
             spread = np.sqrt(variances.sum() / len(points))
             curves = curves.beside(
-                trend.curves.times(trend_projection(trend) * spread * _TREND_WEIGHT)
+                trend.curves.times(trend_projection(trend) * spread * trend_weight)
             )
         return LearnedEncoder(curves, curves.variances(positions).argmax(axis=0))
     by_term = curves.variances(positions)
