@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: demo app test lint benchmarks
+.PHONY: demo app test lint docs benchmarks
 
 demo: $(VENV)/.product
 	$(BIN)/python examples/make_claims.py $(DEMO)
@@ -26,6 +26,10 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
+	@echo "Open build/site/index.html."
+
 # TABLES is a folder of real tables, as docs/performance.md describes.
 benchmarks: $(VENV)/.bench
 	$(BIN)/python benchmarks/run_all.py $(if $(TABLES),--tables $(TABLES))
@@ -37,6 +41,6 @@ $(VENV)/.product: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.dev $(VENV)/.bench $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nearwise.errors import typed
 from nearwise.wording import amount, as_given, number, percent
 
 quick = settings(derandomize=True, deadline=None, max_examples=200)
@@ -40,3 +41,15 @@ def test_undefined_and_endless_numbers_are_worded():
     assert [word(math.inf) for word in (number, amount, as_given)] == ["inf"] * 3
     assert [amount(-0.0), as_given(-0.0), percent(-1e-17)] == ["0", "0", "0%"]
     assert as_given(np.datetime64("2024-03-01T00:00:00", "us")) == "2024-03-01"
+
+
+@pytest.mark.parametrize(
+    ("platform", "line"),
+    [
+        ("linux", """fit 'my file.csv' 'C:\\a.csv' 'R&D' '5"' a,b"""),
+        ("win32", 'fit "my file.csv" C:\\a.csv "R&D" "5""" "a,b"'),
+    ],
+)
+def test_commands_are_quoted_for_the_system(monkeypatch, platform, line):
+    monkeypatch.setattr("sys.platform", platform)
+    assert typed("fit", "my file.csv", "C:\\a.csv", "R&D", '5"', "a,b") == line

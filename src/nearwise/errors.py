@@ -1,6 +1,8 @@
 """How nearwise tells its user that something is wrong, or worth knowing."""
 
+import re
 import shlex
+import sys
 import warnings
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -75,8 +77,19 @@ def option(name: str, value: object = None) -> str:
     flag = ("--no-" if value is False else "--") + name.replace("_", "-")
     if value is None or isinstance(value, bool):
         return flag
-    texts = [shlex.quote(str(item)) for item in (value if isinstance(value, list) else [value])]
-    return " ".join(flag + ("=" if text.startswith(("-", "'-")) else " ") + text for text in texts)
+    texts = map(str, value if isinstance(value, list) else [value])
+    return " ".join(flag + ("=" if text.startswith("-") else " ") + typed(text) for text in texts)
+
+
+def typed(*words: str) -> str:
+    """Words as they are typed at this system's command line."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # Its prompt knows only double quotes, and PowerShell reads a comma or an @ as its own.
+    return " ".join(
+        word if re.fullmatch(r"[\w./:=+\\-]+", word) else '"{}"'.format(word.replace('"', '""'))
+        for word in words
+    )
 
 
 def listed(names: Iterable[object], most: int = 8) -> str:

@@ -4,7 +4,6 @@ import errno
 import io
 import json
 import os
-import shlex
 import sys
 import time
 import warnings
@@ -13,7 +12,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from contextvars import ContextVar
 from typing import Any, TextIO
 
-from nearwise.errors import InputError, Notice, at_command_line
+from nearwise.errors import InputError, Notice, at_command_line, typed
 from nearwise.io.text import printable
 from nearwise.wording import number, plain
 
@@ -141,7 +140,7 @@ def speaking(arguments: Sequence[str]) -> Iterator[None]:
     """Within the block, messages name options as flags, and notices are printed once each."""
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", dict)(errors="backslashreplace")
-    command_line.set(shlex.join(["nearwise", *arguments]))
+    command_line.set(typed("nearwise", *arguments))
     told: set[str] = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -11,10 +11,15 @@ class RunSums:
     def __init__(self, amounts: np.ndarray, model: KNN) -> None:
         self._amounts = amounts.astype(np.float64)
         has_runs = len(model.training.outcomes.first) <= len(amounts)
-        # The extra digits survive subtracting two large sums.
-        self._running = np.cumsum(np.append(0, amounts if has_runs else []), dtype=np.longdouble)
+        terms = self._amounts if has_runs else self._amounts[:0]
+        self._running = np.cumsum(np.append(0, terms))
+        # What each addition rounded away (Knuth's two-sum) survives subtracting two large sums.
+        before, after = self._running[:-1], self._running[1:]
+        added = after - before
+        self._lost = np.cumsum(np.append(0, (before - (after - added)) + (terms - added)))
 
     def __call__(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
         sums, long = self._amounts[starts], np.flatnonzero(counts > 1)
-        sums[long] = self._running[starts[long] + counts[long]] - self._running[starts[long]]
+        first, stop = starts[long], starts[long] + counts[long]
+        sums[long] = sum(each[stop] - each[first] for each in (self._running, self._lost))
         return sums
