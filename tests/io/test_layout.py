@@ -259,3 +259,83 @@ def test_a_guess_at_a_legacy_encoding_is_told(reading):
 def test_windows_1252_that_holds_utf8_by_chance_is_read(reading):
     text = "town,n\n" + "Zürich,1\n" * 20 + "„Fuß“,2\n"
     assert reading(text.encode("cp1252")).table.item(-1, 0) == "„Fuß“"
+
+
+LONG = [(f"n{row}", row * row % 17, row / 4 + 0.125) for row in range(20)]
+LINES = "".join("{},{},{}\n".format(*row) for row in LONG)
+
+
+@pytest.mark.parametrize(
+    "above",
+    [
+        "latitude,longitude,height\n52.5,13.4,38\n\n",
+        "Station,Oxford,UK\nNorth,51.7,1\nWest,1.2,2\n\n",
+        "source,place,height\n7,Oxford,38\n",
+        "# a long licence\n#\n" * 200,
+        "A,B,C\n",
+    ],
+    ids=["table", "pairs", "no blank", "comments", "letters"],
+)
+def test_the_table_is_the_longest_run_of_lines(reading, above):
+    found = reading(above + HEADER + LINES)
+    assert (found.table.columns, found.table.rows()) == (["name", "size", "cost"], LONG)
+    assert [note.kind for note in found.notes] == ["titles"]
+
+
+@pytest.mark.parametrize(
+    ("below", "kind"),
+    [
+        ("\nregion,count,share\nNorth,3,0.4\nSouth,4,0.6\n", "other_table"),
+        (",,\nBy year,,\n,,\nyear,low,high,mid\n2001,3,4,5\n\nx,y,z\n1,2,3\n", "other_table"),
+        (",,\nMean,7.4,2.5\nStd. Dev.,5.6,1.5\nMaximum,16,4.9\n", "totals"),
+        ("\nSpecial value\n:,not available\n", "totals"),
+    ],
+)
+def test_other_tables_and_statistics_below_are_left_out(reading, below, kind):
+    found = reading(HEADER + LINES + below)
+    assert (found.table.rows(), [note.kind for note in found.notes]) == (LONG, [kind])
+
+
+@pytest.mark.parametrize("line", ["x,absent,sick\n", "\nx,none,none\n", "\nName,Size,price\n"])
+def test_a_line_of_words_among_the_data_starts_no_table(reading, line):
+    for text in (ROWS + line + LINES, LINES + line + ROWS):
+        with pytest.raises(InputError, match="--skip-line"):
+            reading(HEADER + text)
+
+
+@pytest.mark.parametrize("town", ["Leeds", "New York"])
+def test_blank_cells_of_aligned_columns_are_found_by_their_place(reading, town):
+    rows = [[town if row % 2 else "Bath", row * 7, row + 0.5, 99 - row * 5] for row in range(20)]
+    rows[3][1] = rows[8][2] = rows[11][3] = rows[12][0] = None
+    cells = [["" if cell is None else cell for cell in row] for row in rows]
+    lines = ("{:<9} {:>5} {:>6} {:>5}".format(*row) for row in [["town", *"abc"], *cells])
+    assert reading("\n".join([*lines, "Secret"])).table.rows() == list(map(tuple, rows))
+
+
+def test_a_short_line_is_refused_where_the_spaces_keep_no_columns(reading):
+    with pytest.raises(InputError, match="line 4: the row has fewer cells"):
+        reading("a b c\n1 2 3\n4 5 6\n7 9\n1 5 2\n")
+
+
+def test_the_marks_of_statistical_offices_are_missing_numbers(column):
+    assert column(["1.5", ":", "…", "2"]) == [1.5, None, None, 2]
+
+
+def test_a_row_of_units_may_have_only_one_among_dashes(reading):
+    found = reading(HEADER + ",-,$\n" + LINES)
+    assert (found.table.rows(), [note.kind for note in found.notes]) == (LONG, ["units_row"])
+
+
+def test_the_last_comment_may_name_the_columns(reading):
+    table = reading("# about it\n" * 30 + "# name size cost\n" + LINES.replace(",", " ")).table
+    assert (table.columns, table.rows()) == (["name", "size", "cost"], LONG)
+
+
+def test_the_names_of_an_index_may_lie_under_a_header_of_merged_groups(reading):
+    table = reading(",,Sales,,Cost,\n,,low,high,net,all\nkind,n,,,,\n" + "a,1,2,3,4,5\n" * 9).table
+    assert (table.columns, table.height) == (["kind", "n", "low", "high", "net", "all"], 9)
+
+
+def test_a_lone_quote_at_the_end_of_a_long_file_is_placed(reading):
+    with pytest.raises(InputError, match="line 30002: a cell opens with a quote"):
+        reading("a,b\n" + "1234,5678\n" * 30_000 + '"')

@@ -139,6 +139,8 @@ def test_arff_has_its_declared_types(reading):
     }
     with pytest.raises(InputError, match=r"line 1010: .*bad nominal value.*4,2,c"):
         reading(text + "4,2,c,?\n")
+    loose = reading(text + "4 1\t'5% off' , ?, % remark\n").table
+    assert loose.row(-1) == (4, "1", "5% off", None)
 
 
 @pytest.mark.parametrize("packer", [None, gzip, bz2, lzma])

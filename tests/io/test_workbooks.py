@@ -3,6 +3,8 @@
 import io
 import zipfile
 from datetime import date, time, timedelta
+from pathlib import Path
+from struct import pack
 
 import polars as pl
 import pytest
@@ -138,3 +140,45 @@ def test_merged_titles_and_totals_are_left_out_but_a_wide_label_fills(reading):
     table = reading(workbook(write)).table
     assert table.columns == ["land", "town", "x", "y"] and table.height == 21
     assert table.row(-1) == ("Monaco", "Monaco", 1, 2.5)
+
+
+def binary_workbook():
+    """The xlsb file of the table in merged.xls."""
+
+    def record(kind, body=b""):
+        head = [kind] if kind < 128 else [kind & 127 | 128, kind >> 7]
+        return bytes([*head, len(body)]) + body
+
+    def text(words):
+        return pack("<I", len(words)) + words.encode("utf-16-le")
+
+    def cell(column, value):
+        place = pack("<II", column, 0)
+        is_text = isinstance(value, str)
+        return record(6, place + text(value)) if is_text else record(5, place + pack("<d", value))
+
+    rows = [["region", "old", "new"], *([None, row, row + 0.5] for row in range(6))]
+    rows[1][0], rows[5][0] = "North", "South"
+    sheet = record(129) + record(148, pack("<4I", 0, 6, 0, 2)) + record(145)
+    for number, row in enumerate(rows):
+        sheet += record(0, pack("<I13x", number))
+        sheet += b"".join(cell(*each) for each in enumerate(row) if each[1] is not None)
+    sheet += record(146) + record(177, pack("<I", 2))
+    sheet += record(176, pack("<4I", 1, 3, 0, 0)) + record(176, pack("<4I", 5, 6, 0, 0))
+    book = record(131) + record(143) + record(156, pack("<II", 0, 1) + text("rId7") + text("Data"))
+    links = '<Relationships><Relationship Id="rId7" Target="worksheets/one.bin"/></Relationships>'
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as package:
+        package.writestr(
+            "xl/workbook.bin", book + record(144) + record(157, bytes(26)) + record(132)
+        )
+        package.writestr("xl/_rels/workbook.bin.rels", links)
+        package.writestr("xl/worksheets/one.bin", sheet + record(178) + record(130))
+    return file.getvalue()
+
+
+def test_a_merged_label_fills_its_range_in_xls_and_xlsb(reading):
+    old = (Path(__file__).parents[1] / "files" / "merged.xls").read_bytes()
+    for raw in (old, binary_workbook()):
+        table = reading(raw).table
+        assert table.columns == ["region", "old", "new"]
+        assert table["region"].to_list() == ["North"] * 3 + [None] + ["South"] * 2

@@ -56,8 +56,8 @@ def read_large_text(
             return None
         head.grid = grid  # Without the notes on its rows, which the whole file will get
         return _read_like(head, top, source, options, expected)
-    except (InputError, pl.exceptions.PolarsError):
-        return None
+    except (InputError, pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        return None  # It panics at a lone quote where a number should be.
 
 
 def _read_like(

@@ -13,6 +13,7 @@ from nearwise.io.options import ReadOptions
 from nearwise.io.text import printable
 
 _ATTRIBUTE = r"""(?im)^([ \t]*@attribute +(?:"[^"\n]*"|'[^'\n]*'|[^\s{]+))"""
+_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|%.*|[^\s,%]+""")
 # What Weka allows and the library does not. Dates are typed later, like those of any text.
 _REWRITES = {
     r"(?im)^[ \t]*@relation\b.*": "@relation table",
@@ -23,6 +24,18 @@ _REWRITES = {
 }
 
 
+def _load(head: str, data: str) -> dict:
+    """Weka also takes spaces between a row's values, and a comma or a comment after them."""
+    try:
+        return arff.load((head + data).split("\n"))
+    except (arff.BadLayout, arff.BadDataFormat):
+        rows = (
+            line if "{" in line else ",".join(x for x in _TOKEN.findall(line) if x[0] != "%")
+            for line in data.split("\n")
+        )
+        return arff.load((head + "\n".join(rows)).split("\n"))
+
+
 def read_arff(source: Source, options: ReadOptions) -> pl.DataFrame:
     """The file's columns, with their declared types."""
     text = re.sub(r"\r\n?", "\n", decode(source, options.encoding)[0])
@@ -31,7 +44,7 @@ def read_arff(source: Source, options: ReadOptions) -> pl.DataFrame:
         head = re.sub(pattern, plain, head)
     check_shape(source.name, text.count("\n"), head.lower().count("@attribute"), 4 * len(text))
     try:
-        found = arff.load("".join([head, *data]).split("\n"))
+        found = _load(head, "".join(data))
     except arff.ArffException as error:
         reason = re.sub(r"(?<!^)(?=[A-Z])", " ", type(error).__name__).lower()
         line = printable(text.split("\n")[error.line - 1][:60])

@@ -11,7 +11,7 @@ import polars as pl
 from nearwise.errors import InputError, option
 from nearwise.io.formats.decoding import decode
 from nearwise.io.formats.formulas import unguarded
-from nearwise.io.formats.separators import GAP, find_separator, without_padding
+from nearwise.io.formats.separators import GAP, find_separator, with_blank_cells, without_padding
 from nearwise.io.formats.sources import Source
 from nearwise.io.grid import Grid
 from nearwise.io.limits import MAX_CELL_BYTES, MAX_COLUMNS, check_shape, long_cell
@@ -87,9 +87,10 @@ def _with_plain_line_ends(source: Source, text: str) -> str:
 
 def _without_comment_mark(text: str) -> str:
     """NumPy and gnuplot put # before the names of space-separated columns."""
-    first, second, *_ = [*text[:HEAD].split("\n", 2), ""]
-    named = first.startswith("# ") and len(first.split()) == len(second.split()) + 1
-    return text[2:] if named and not second.startswith("#") else text
+    last = re.match(r"(?:#.*\n)*# (.*)\n(?!#)(.*)", text[:HEAD])
+    if last and len(last[1].split()) == len(last[2].split()):
+        return text[: last.start(1) - 2] + text[last.start(1) :].lstrip(" ")
+    return text
 
 
 class _Splitter:
@@ -99,6 +100,8 @@ class _Splitter:
         self.name, self.text, self.quote, self.first_line = name, text, quote, first_line
         self.separator = separator or _NO_SEPARATOR
         if separator in (" ", GAP):
+            if quote == '"' and "\t" not in text:
+                text = with_blank_cells(text, separator)
             text = re.sub(r"(?m)^ +|(?<! ) ++(?=\r?$)", "", text.replace("\t", GAP))
             self.text = text = _without_comment_mark(text)
         if separator == GAP:

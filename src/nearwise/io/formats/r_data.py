@@ -28,6 +28,7 @@ def read_r(source: Source, options: ReadOptions, notes: list[Note]) -> pl.DataFr
         encoding = options.encoding or parsed.extra.encoding or "utf-8"
         convert = rdata.conversion.SimpleConverter(_CLASSES, default_encoding=encoding).convert
         tables = {name: convert(x) for name, x in _data_frames(parsed.object, convert)}
+    tables = {name: table for name, table in tables.items() if isinstance(table, pl.DataFrame)}
     if not tables:
         raise InputError(
             f"{source.name} holds no data frame. In R, make one with as.data.frame and save that."

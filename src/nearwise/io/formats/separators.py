@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter
+from itertools import islice, pairwise
 from statistics import mode
 
 GAP = "  "
 SEPARATORS = "\t;|,"  # A tie goes to the earlier, since commas also sit inside numbers.
+_SAMPLE = 300  # lines
+_CELLS = {" ": re.compile(r'"[^"\n]*"|\S+'), GAP: re.compile(r"\S+(?: \S+)*")}
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*+"')
 _COMMA_NUMBER = re.compile(r"[^\w,;]*\d[\d. ]*(?:,\d+)+(?:\.\d+)?[^\w,;]*")
 
@@ -19,8 +22,9 @@ def find_separator(head: str) -> str:
     >>> find_separator("Prices, 2024\\nitem;price\\ntea;1,5\\nrice;2,25\\n")
     ';'
     """
-    lines = [line for line in _QUOTED.sub("0", head).split("\n")[:300] if line.strip()]
-    lines = [line for line in lines if not line.startswith("#")] or lines
+    written = _QUOTED.sub("0", head).split("\n")
+    lines = list(islice((x for x in written if x.strip() and not x.startswith("#")), _SAMPLE))
+    lines = lines or [line for line in written[:_SAMPLE] if line.strip()]
     if not lines:
         return ","
     fits = {mark: _evenness([line.count(mark) + 1 for line in lines]) for mark in SEPARATORS}
@@ -53,6 +57,40 @@ def without_padding(text: str, head: str, separator: str | None) -> str:
     return padding.sub("", text) if found in set(SEPARATORS) - {mark} else text
 
 
+def with_blank_cells(text: str, separator: str) -> str:
+    r"""Write "" wherever a line of aligned columns leaves one blank, which only its place shows.
+
+    >>> with_blank_cells("a    b   c\n1       30\n10  20   3", " ").split("\n")[1]
+    '1  ""  30'
+    """
+    lines, pattern = text.split("\n"), _CELLS[separator]
+    sample = [[cell.span() for cell in pattern.finditer(line)] for line in lines[:_SAMPLE]]
+    widths = Counter(map(len, filter(None, sample)))
+    width = max((size for size, count in widths.items() if 5 * count > widths.total()), default=0)
+    full = [spans for spans in sample if len(spans) == width > 1]
+    # Unless the spaces vary to keep the columns in line, they tell nothing of a short line.
+    if len({tuple(b[0] - a[1] for a, b in pairwise(spans)) for spans in full}) < 2:
+        return text
+    columns = [(min(each)[0], max(end for _, end in each)) for each in zip(*full, strict=True)]
+    if any(left[1] >= right[0] for left, right in pairwise(columns)):
+        return text
+    for number in range(sample.index(full[0]), len(lines)):
+        if 1 < len(pattern.findall(lines[number])) < width:  # A lone cell may be a note.
+            lines[number] = _in_columns(list(pattern.finditer(lines[number])), columns)
+    return "\n".join(lines)
+
+
+def _in_columns(cells: list[re.Match[str]], columns: list[tuple[int, int]]) -> str:
+    """A short line with its blank cells; or as it was, unless each cell lies in one column."""
+    placed = ['""'] * len(columns)
+    for cell in cells:
+        under = [i for i, (a, b) in enumerate(columns) if cell.start() < b and a < cell.end()]
+        if len(under) != 1 or placed[under[0]] != '""':
+            return cell.string
+        placed[under[0]] = cell[0]
+    return GAP.join(placed)
+
+
 def _evenness(widths: list[int]) -> tuple[float, int]:
     """From 0 to 1, how many lines split at all and how many split alike; and their usual width."""
     split = Counter(width for width in widths if width > 1)
@@ -67,9 +105,9 @@ def _is_aligned(lines: list[str]) -> bool:
     gaps = [len(re.findall(r"\S {2,}(?=\S)", line)) for line in lines]
     usual = mode(gaps)
     words = [len(line.split()) for line, count in zip(lines, gaps, strict=True) if count == usual]
-    # Any others must be titles or notes, which lie at the ends.
+    # Any others have blank cells, or are titles or notes, which lie at the ends.
     first = gaps.index(usual)
-    is_run = set(gaps[first : first + len(words)]) == {usual} and len(words) > 0.7 * len(lines)
+    is_run = max(gaps[first : first + len(words)]) == usual and len(words) > 0.7 * len(lines)
     return usual > 0 and is_run and len(set(words)) > 1
 
 

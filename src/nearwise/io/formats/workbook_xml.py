@@ -1,7 +1,8 @@
-"""What the workbook library does not tell, read from the XML of an xlsx or ods file."""
+"""What the workbook library does not tell, read from the parts of the file."""
 
 import io
 import re
+import struct
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,6 +19,9 @@ _FORMULA = re.compile(
     rb""" r=["']%s["']([^<>]*+)>\s*%s(?:<(?:\w+:)?v>([^<]*))?""" % (_REFERENCE, _F)
 )
 _ERROR = re.compile(rb"""(t=["']e["'][^<>]*+>\s*(?:%s)?<(?:\w+:)?v>)#[^<]*""" % _F)
+# The records of an xlsb file: BrtBundleSh as far as its link, and the BrtMergeCell of a sheet.
+_XLSB_SHEET = re.compile(rb"(?s)\x9c\x01[\x80-\xff]?[\0-\x7f][\0-\2]\0{3}..\0\0(.)\0{3}")
+_XLSB_MERGED = re.compile(rb"(?s)\xb1\x01\x04.{4}((?:\xb0\x01\x10.{16})++)\xb2\x01\0")
 _SPANS = [re.compile(rb"""%s-spanned=["'](\d{1,7})""" % axis) for axis in (b"rows", b"columns")]
 
 
@@ -29,27 +33,53 @@ class SheetFacts:
 
 
 def sheet_facts(raw: bytes, index: int) -> SheetFacts:
-    """The facts about the sheet at this position. Nothing is known of a binary workbook's."""
+    """The facts about the sheet at this position."""
     if not raw.startswith(b"PK"):
-        return SheetFacts()
+        return SheetFacts(_xls_merged(raw, index))
     with zipfile.ZipFile(io.BytesIO(raw)) as package:
         parts = {name.lower(): name for name in package.namelist()}
         if "content.xml" in parts:
             merged = list(_ods_merged(package.read(parts["content.xml"]), index))
             return SheetFacts(merged, may_count_from_1904=False)
-        if "xl/workbook.xml" not in parts:
-            return SheetFacts()
-        book = package.read(parts["xl/workbook.xml"])
-        sheet = fromstring(book).findall("{*}sheets/{*}sheet")[index]
-        link = next(value for key, value in sheet.items() if key.endswith("}id"))
-        links = fromstring(package.read(parts["xl/_rels/workbook.xml.rels"]))
+        kind = "xml" if "xl/workbook.xml" in parts else "bin"
+        book = package.read(parts[f"xl/workbook.{kind}"])
+        links = fromstring(package.read(parts[f"xl/_rels/workbook.{kind}.rels"]))
+        link = _sheet_links(book, kind)[index]
         target = next(each.attrib["Target"] for each in links if each.get("Id") == link)
         xml = package.read(parts["xl/" + target.lower().removeprefix("/").removeprefix("xl/")])
+    if kind == "bin":
+        listed = _XLSB_MERGED.search(xml)
+        ranges = struct.iter_unpack("<3x4I", listed[1] if listed else b"")
+        return SheetFacts([(top, left, bottom, right) for top, bottom, left, right in ranges])
     return SheetFacts(
         [(*_cell(*found[:2]), *_cell(*found[2:])) for found in _MERGED.findall(xml)],
         _uncomputed(xml, b"fullCalcOnLoad" in book),
         bool(re.search(rb"""date1904=["'](?:1|true)""", book)),
     )
+
+
+def _sheet_links(book: bytes, kind: str) -> list[str]:
+    """For each sheet, the name of the link to its part."""
+    if kind == "xml":
+        sheets = fromstring(book).findall("{*}sheets/{*}sheet")
+        return [value for sheet in sheets for key, value in sheet.items() if key.endswith("}id")]
+    return [
+        book[found.end() : found.end() + 2 * found[1][0]].decode("utf-16-le")
+        for found in _XLSB_SHEET.finditer(book)
+    ]
+
+
+def _xls_merged(raw: bytes, index: int) -> list[Range]:
+    import xlrd
+
+    try:
+        book = xlrd.open_workbook(
+            file_contents=raw, logfile=io.StringIO(), formatting_info=True, on_demand=True
+        )
+        ranges = book.sheet_by_index(index).merged_cells
+    except Exception:  # It is stricter than the library that reads the cells, which has the say.
+        return []
+    return [(top, left, below - 1, beyond - 1) for top, below, left, beyond in ranges]
 
 
 def _cell(letters: bytes, number: bytes) -> tuple[int, int]:

@@ -137,7 +137,8 @@ def _as_shown(cells: pl.DataFrame, facts: SheetFacts, first_column: int) -> pl.D
         np.pad(cells.select(test.fill_null(False)).to_numpy(), ((0, 0), (first_column, 0)))
         for test in (pl.all().is_not_null(), *map(pl.all().str.contains, (_FIGURE, _TOTAL)))
     )
-    used_rows, used_columns, data_rows = filled.any(axis=1), filled.any(axis=0), figures.any(axis=1)
+    used_rows, data_rows = filled.sum(axis=1) > 0, figures.sum(axis=1) > 0
+    used_columns = filled.sum(axis=0) > 0
     of_figures = 2 * figures.sum(axis=0) > filled.sum(axis=0)
     # For each cell, where its value is among all cells, which are followed by one null.
     origin = np.arange(-first_column * height, width * height).reshape(-1, height).T

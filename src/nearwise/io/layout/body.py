@@ -34,7 +34,7 @@ def find_body(grid: Grid, top: Top, options: ReadOptions) -> Body:
         rows, cells = rows.filter(kept), cells.filter(kept)
     non_data = find_non_data(Body(grid, cells, rows), top.header, options)
     grid.notes += _account(grid, rows, non_data, options)
-    others = pl.Series(non_data.repeats + non_data.notes, dtype=pl.UInt32)
+    others = pl.Series(non_data.repeats + non_data.notes + non_data.other_table, dtype=pl.UInt32)
     dropped = pl.concat([non_data.blanks, others]).unique().sort()
     if len(dropped) == cells.height:
         raise NoRows(
@@ -62,6 +62,9 @@ def _account(grid: Grid, rows: pl.Series, found: NonData, options: ReadOptions) 
     if options.skip_bottom is None and (totals := rows.gather(found.notes).to_list()):
         remedy = f"If it is data, pass {option('skip_bottom', 0)}."
         yield grid.note("totals", "Left out as a total or a note", totals, remedy)
+    if other := rows.gather(found.other_table).to_list():
+        remedy = "To read that one, save it by itself."
+        yield grid.note("other_table", "Left out as another table", other, remedy)
     if found.doubtful is not None:
         remedy = f"If it sums up the other rows, pass {option('skip_bottom', 1)}."
         yield grid.note("possible_total", "Kept as data", [rows[found.doubtful]], remedy)

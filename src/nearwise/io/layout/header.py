@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 from statistics import mode
+from string import ascii_uppercase
 
 import polars as pl
 
@@ -31,7 +32,7 @@ _NEITHER = {cell for cell in MISSING_NUMBERS if not _VALUE.fullmatch(cell)}
 _COLUMN_NUMBER = re.compile(r"(?i)(?:v|c|col|column|field|var)?\W{0,2}(\d{1,5})\W?")
 _PERIOD = re.compile(r"\d[-/–]\d|[A-Za-z]{3}|\d\+$")  # 2019/20, Jan 2019, 15-64 or 65+
 _DIGITS = re.compile(r"\d+")
-_ROWS, _MAX_TITLES, _MAX_HEADER_ROWS = 120, 60, 4
+_ROWS, _MAX_TITLES, _MAX_HEADER_ROWS, _MAX_COMMENTS = 120, 60, 4, 2000
 _BELOW = 20  # The rows that show what a column holds
 
 
@@ -81,7 +82,8 @@ def find_top(
 
     A later piece of a long file is given the `names` that its first piece had.
     """
-    places = _first_rows(grid, options)
+    comments = 0 if names or options.skip_top is not None else _count_comments(grid)
+    places = _first_rows(grid, options, comments)
     if not places:
         return None
     if names:
@@ -90,7 +92,7 @@ def find_top(
     start, named = 0, options.header
     known = _known_header(rows, expected) if named is not False else None
     if options.skip_top is None:
-        start = known if known is not None else _count_titles(rows, places)
+        start = known if known is not None else _longer_table(rows, places)
     if named is None:
         unnamed = bool(expected) and all(re.fullmatch(r"column \d+", name) for name in expected)
         named = known == start or _is_header(grid, rows[start:], places[start], unnamed)
@@ -109,11 +111,11 @@ def find_top(
             finding = f"The first row is taken as names, though it holds {listed(values, 3)}."
             remedy = f"If it is data, pass {option('header', False)}."
             grid.notes.append(Note("doubtful_header", finding, remedy=remedy))
-    if start:
+    if titles := [*range(comments), *places[:start]]:
         remedy = (
             f"If that is wrong, pass {option('skip_top')} with the number of lines to leave out."
         )
-        grid.notes.append(grid.note("titles", "Left out above the table", places[:start], remedy))
+        grid.notes.append(grid.note("titles", "Left out above the table", titles, remedy))
     if not named:
         return Top(places[start], None, places[start])
     header = rows[start]
@@ -147,11 +149,12 @@ def _count_header_rows(rows: list[list[str]]) -> int:
                 any(is_value(row[i]) for i in labels) and _numbers_columns(row)
             )
         else:  # One word may be a slip in a row of data, unless it stands alone or in brackets.
-            alone = not labels and filled(above) > 1 and 1 in (len(valued), filled(row))
+            alone = not labels and filled(above) > 1
+            alone &= len(valued) == 1 or sum(cell not in ("", "-") for cell in row) == 1
             is_header = len(words) > 1 or any(alone or row[i][0] in "([" for i in words)
             is_header |= len(valued) > 1 and set(row) == {"", "-"}  # Units, of which there are none
             # Under a header of two rows, pandas gives the name of its index a third.
-            is_header |= count > 1 and not any(map(all, zip(above, row, strict=True)))
+            is_header |= not any(map(all, zip(above, row, strict=True)))
         if not is_header:
             return count
     return max(1, min(_MAX_HEADER_ROWS, len(rows) - 2))
@@ -166,7 +169,9 @@ def _has_likes(cell: str, column: int, rows: list[list[str]]) -> bool:
 
 
 def _numbers_columns(row: list[str]) -> bool:
-    """Whether the cells count the columns: 1, 2, 3, or V1, V2, V3."""
+    """Whether the cells count the columns: 1, 2, 3, or V1, V2, V3, or A, B, C."""
+    if filled(row) > 2 and ascii_uppercase.startswith("".join(row)):
+        return True
     found = [_COLUMN_NUMBER.fullmatch(cell) for cell in row if cell]
     numbers = [int(number[1]) for number in found if number]
     return len(numbers) > 1 and numbers in (list(range(n, len(found) + n)) for n in (0, 1))
@@ -196,14 +201,22 @@ def _under_groups(names: list[str], groups: list[str]) -> list[str]:
     ]
 
 
-def _first_rows(grid: Grid, options: ReadOptions) -> list[int]:
-    """The first rows that are not blank."""
+def _count_comments(grid: Grid) -> int:
+    """How many opening lines with # can be passed over. The last few may be the header."""
+    first = grid.cells.head(_MAX_COMMENTS).get_column("0", default=pl.Series(dtype=pl.String))
+    others = (~first.str.contains(r"^#(?:[\s#]|$)").fill_null(False)).arg_true()
+    return max(0, others[0] - _MAX_HEADER_ROWS) if len(others) else 0
+
+
+def _first_rows(grid: Grid, options: ReadOptions, skipped: int) -> list[int]:
+    """The first rows that are not blank, after those `skipped`."""
     if not grid.cells.width:
         return []
     count = max(12, min(_ROWS, 30_000 // grid.cells.width))
     is_blank = pl.all().str.contains(BLANK).fill_null(True)
-    for cells in (grid.cells.head(2 * count), grid.cells):
+    for cells in (grid.cells.head(skipped + 2 * count), grid.cells):
         used = ~cells.select(pl.all_horizontal(is_blank)).to_series()
+        used.scatter(range(skipped), False)
         if options.skip_line:
             used &= ~grid.lines.head(cells.height).is_in(options.skip_line)
         if used.sum() >= count // 2 or cells.height == grid.cells.height:
@@ -239,6 +252,33 @@ def _prose_joined(grid: Grid, rows: list[list[str]], places: list[int]) -> list[
         if is_full and all(is_value(row[i]) for i in valued) and len(valued) > 1:
             break
     return rows
+
+
+def opens_table(row: list[str], header: list[str], valued: list[int]) -> bool:
+    """Whether a row holds the names of another table than that of this header and these values."""
+    names = [cell.casefold() for cell in row if cell]
+    shared = set(names).intersection(map(str.casefold, header))
+    return (
+        sum(bool(row[i]) for i in valued) >= max(1, min(2, len(valued)))
+        and all(map(is_word, names))
+        and len(set(names)) == len(names) > max(1, 2 * len(shared))
+    )
+
+
+def _longer_table(rows: list[list[str]], places: list[int]) -> int:
+    """Where the table begins. A short one may stand above it, such as of a station's position."""
+    start = _count_titles(rows, places)
+    for index in range(start + 2, min(len(rows) // 3, _MAX_TITLES)):
+        row, below = rows[index], rows[index + 1 : index + 1 + _BELOW]
+        if not all(map(is_word, filter(None, row))) or filled(row) < max(map(filled, below)):
+            continue
+        valued, above = value_columns(below), rows[start + 1 : index]
+        apart = places[index] - places[index - 1] > places[index + 1] - places[index]
+        unlike = all(any(is_word(other[i]) for i in valued) for other in above)
+        has_data = any(is_value(cell) for other in above for cell in other)
+        if has_data and (apart or unlike) and opens_table(row, rows[start], valued):
+            return index
+    return start
 
 
 def _count_titles(rows: list[list[str]], places: list[int]) -> int:
@@ -291,7 +331,8 @@ def _may_be_names(row: list[str], below: list[list[str]], valued: list[int], spa
         if words < used and _runs_as_names(other, below[index:], valued)
     ]
     apart = spaced or row[0].startswith("#")
-    return not valued or not any(filled(x) > width or (apart and x is below[0]) for x in rivals)
+    after = next((other for other in below if other != row), None)
+    return not valued or not any(filled(x) > width or (apart and x is after) for x in rivals)
 
 
 def _is_header(grid: Grid, rows: list[list[str]], place: int, unnamed: bool) -> bool:

@@ -1,15 +1,17 @@
-"""The rows under a header that are not data: blanks, repeated headers, notes and totals.
+"""The rows under a header that are not data: blanks, repeated headers, notes, totals and
+other tables.
 
 A row that could be data is kept. Only a few suspect rows are looked at one by one.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 
 import polars as pl
 
 from nearwise.io.grid import Body, blank, texts
-from nearwise.io.layout.header import filled, is_value, is_word, value_columns
+from nearwise.io.layout.header import filled, is_value, is_word, opens_table, value_columns
 from nearwise.io.layout.totals import (
     UsualRows,
     is_total,
@@ -28,6 +30,7 @@ _NOTE = re.compile(
 _RULE = re.compile(r"[-=_*`~+ ]{3,}")
 _UNDERLINE = re.compile(r"[-=_*`~+: ]+")  # What database clients draw under the header
 _TAIL, _SUSPECTS = 30, 200  # How many last rows, and rows of each other kind, are looked at
+_TITLE_ROWS = 5  # Above a second table, with any blank ones
 
 
 @dataclass
@@ -38,6 +41,7 @@ class NonData:
     repeats: list[int]
     notes: list[int] = field(default_factory=list)
     doubtful: int | None = None
+    other_table: list[int] = field(default_factory=list)
 
 
 def find_non_data(body: Body, header: list[str] | None, options: ReadOptions) -> NonData:
@@ -52,6 +56,11 @@ def find_non_data(body: Body, header: list[str] | None, options: ReadOptions) ->
         return found
     first = texts(cells[rows.head(min(max(10, 30_000 // cells.width), 100, len(rows) - 1 or 1))])
     usual = UsualRows(cells, first, max(map(filled, [header or [], *first])))
+    if ends and options.skip_bottom is None and (end := _first_table_end(usual, header, blanks)):
+        found = find_non_data(replace(body, cells=cells.head(end)), header, options)
+        found.blanks = pl.concat([found.blanks, blanks.filter(blanks >= end)])
+        found.other_table = rows.filter(rows > end).to_list() + found.other_table
+        return found
     if usual.width == 1:  # With one column, a blank line is a missing value.
         found.blanks = blanks.filter((blanks > rows[-1]) & cells[blanks, 0].is_null() & ends)
     if options.skip_bottom is not None:
@@ -95,10 +104,23 @@ def _repeated_headers(cells: pl.DataFrame, header: list[str]) -> list[int]:
     return rows.to_list()
 
 
+def _first_table_end(usual: UsualRows, header: list[str] | None, blanks: pl.Series) -> int:
+    """The blank row under which a shorter table stands, with a header of its own; or else 0."""
+    height = usual.cells.height
+    if not header or 5 * len(blanks) > height:
+        return 0
+    for end in blanks.filter(2 * blanks > height).head(_SUSPECTS):
+        below = texts(usual.cells.slice(end, _TITLE_ROWS + 2))
+        rows = list(dropwhile(lambda row: filled(row) < 2 and not any(map(is_value, row)), below))
+        if rows[1:] and opens_table(rows[0], header, usual.valued) and any(map(is_value, rows[1])):
+            return end
+    return 0
+
+
 def _titles(usual: UsualRows, header: int) -> list[int]:
     """The title of a second table that is stacked under the first."""
     titles = []
-    for index in range(header - 1, max(header - 6, 0), -1):
+    for index in range(header - 1, max(header - 1 - _TITLE_ROWS, 0), -1):
         if any(row := usual.row(index)):
             if not _is_note(usual, row, apart=True):
                 break
@@ -152,7 +174,7 @@ def _is_note(usual: UsualRows, row: list[str], apart: bool) -> bool:
     """Whether a row at the edge of the table is prose. `apart` says that a blank sets it off."""
     first = next(index for index, cell in enumerate(row) if cell)
     text, partial = row[first], filled(row) < usual.width
-    if not is_word(text):
+    if is_value(text) or not any(map(is_word, row)):
         return False
     has_values = any(is_value(row[column]) for column in usual.valued)
     if _NOTE.match(text) and not any(

@@ -13,7 +13,10 @@ from nearwise.io.text import MEANS, SUMS
 from nearwise.io.values.numerals import loose_numbers
 
 _MENTIONS_SUM = re.compile(rf"(?i)\b(?:{SUMS})\b")
-_SUMMARY = re.compile(rf"(?i)\W*(?:({SUMS})|({MEANS})|median|min|max|count)\W*")
+_STATISTICS = (
+    r"median|(?:min|max)(?:imum)?|count|variance|st(?:an)?d(?:ard)?\.? ?(?:de?v|err)\w*|sd"
+)
+_SUMMARY = re.compile(rf"(?i)\W*(?:({SUMS})|({MEANS})|{_STATISTICS})\W*")
 _Test = Callable[[float, pl.Series, float], bool]  # A stated number, the values above, a tolerance
 _FIRST_GROUP = 20_000  # The first subtotal is looked for among this many rows.
 

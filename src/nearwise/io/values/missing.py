@@ -16,7 +16,7 @@ _WORDS = ("na", "n/a", "n.a.", "nan", "nat", "null", "missing")
 STARS = frozenset(("*", "**", *(mark * count for mark in "*#" for count in range(3, 31))))
 MISSING_NUMBERS = MISSING_LABELS | {
     *STARS,
-    *(".", "..", "...", "-", "--", "---", "–", "—", "NaT"),
+    *(".", "..", "...", "…", ":", "-", "--", "---", "–", "—", "NaT"),
     *("0000-00-00", "0000-00-00 00:00:00"),  # MySQL's
     *(spell(word) for word in _WORDS for spell in (str.lower, str.upper, str.title)),
 }

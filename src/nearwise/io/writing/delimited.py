@@ -22,7 +22,11 @@ def csv_writer(
         for block in frame.iter_slices(_BLOCK_ROWS):
             text = io.BytesIO()
             pl.DataFrame([guarded(flattened(column)) for column in block]).write_csv(
-                text, include_header=False, separator=separator, decimal_comma=decimal_comma
+                text,
+                include_header=False,
+                separator=separator,
+                decimal_comma=decimal_comma,
+                time_format="%T%.f",
             )
             put(text.getvalue())
 
