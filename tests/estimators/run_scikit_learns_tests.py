@@ -34,9 +34,7 @@ CLASSES = {
 FUNCTIONS = dict.fromkeys(["kneighbors_graph", "radius_neighbors_graph"], "sklearn.neighbors")
 # A pattern for "test name: message", and the reason for such a failure.
 REASONS = {
-    r"The metric .* is not supported": "a metric that is refused by name",
-    r"A callable metric is not supported": "a callable metric",
-    r"p is 0.5": "p is under 1",
+    r"(A callable metric|'pyfunc') is not supported": "a callable metric",
     r"VI has one that is not": "the test's VI is not positive definite",
     r"^test_unsupervised_inputs: .*violations: \S+e-08": "our exact 0 is its brute force's 1e-8",
     r"^test_auto_algorithm: .*assert 'brute' ==": "it reads which tree scikit-learn would build",

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn import impute
+from sklearn import config_context, impute
 
 import nearwise as nw
 
@@ -111,8 +111,8 @@ def test_a_callable_metric_is_refused_by_name():
 @pytest.mark.parametrize("wanted", ["pandas", "polars"])
 def test_a_mixed_frame_keeps_its_types_in_the_library_that_is_set(given, wanted):
     table = given({"x": [1.0, None, 4.0], "kind": ["a", "a", "b"]})
-    with sklearn.config_context(transform_output=wanted):
-        filled = KNNImputer(n_neighbors=1, add_indicator=True).fit_transform(table)
+    with config_context(transform_output=wanted):
+        filled = nw.KNNImputer(n_neighbors=1, add_indicator=True).fit_transform(table)
     assert type(filled).__module__.startswith(wanted)
     assert filled["x"].to_numpy().dtype == float and list(filled["x"]) == [1, 1, 4]
     assert list(filled["missingindicator_x"]) == [False, True, False]
@@ -120,5 +120,7 @@ def test_a_mixed_frame_keeps_its_types_in_the_library_that_is_set(given, wanted)
 
 def test_a_query_of_numbers_is_collected():
     query = pl.LazyFrame({"x": [1.0, 2.0, 9.0], "z": [5.0, None, 7.0]})
-    assert KNNImputer(n_neighbors=1).fit_transform(query)[1, 1] == 5
-    assert NearestNeighbors().fit(query.select("x")).kneighbors(query.select("x"), 1)[0].max() == 0
+    assert nw.KNNImputer(n_neighbors=1).fit_transform(query)[1, 1] == 5
+    assert (
+        nw.NearestNeighbors().fit(query.select("x")).kneighbors(query.select("x"), 1)[0].max() == 0
+    )

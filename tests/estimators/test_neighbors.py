@@ -129,8 +129,7 @@ def test_the_graph_functions_equal_scikit_learns(include_self):
     ("settings", "message"),
     [
         ({"metric": lambda a, b: 0}, "A callable metric is not supported"),
-        ({"metric": "canberra"}, "'canberra' is not supported"),
-        ({"p": 0.5}, "p is 0.5"),
+        ({"metric": "pyfunc"}, "'pyfunc' is not supported"),
         ({"metric_params": {"V": 1}}, "takes no 'V'"),
         ({"metric_params": {"w": [1, 2]}}, "has the shape"),
         ({"p": 1, "metric_params": {"w": [1, 2, 3, -1]}}, "positive weights"),
@@ -139,6 +138,31 @@ def test_the_graph_functions_equal_scikit_learns(include_self):
 def test_what_is_not_supported_is_refused_by_name(settings, message):
     with pytest.raises(nw.InputError, match=message):
         nw.NearestNeighbors(**settings).fit(X)
+
+
+@pytest.mark.filterwarnings("ignore:Mind that for 0 < p < 1")
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"metric": "canberra"}, "'canberra' is not supported"), ({"p": 0.5}, "p is 0.5")],
+)
+def test_metrics_that_the_index_lacks_serve_numbers_but_no_mixed_table(settings, message):
+    ours, theirs = (home.NearestNeighbors(**settings).fit(X) for home in (nw, neighbors))
+    assert_allclose(ours.kneighbors(Q), theirs.kneighbors(Q))
+    assert_allclose(*(each.radius_neighbors_graph(Q, 2).toarray() for each in (ours, theirs)))
+    with pytest.raises(nw.InputError, match=message):
+        ours.fit(pl.DataFrame(MIXED))
+    ours.set_params(metric="minkowski", p=2).fit(pl.DataFrame(MIXED))
+    assert ours.kneighbors()[1].shape == (150, 5)
+
+
+def test_wide_sparse_rows_are_never_made_dense():
+    words = sparse.random_array((60, 30), density=0.5, format="csr", rng=0)
+    wide = sparse.hstack([words, sparse.csr_array((60, 5_000_000))], format="csr")
+    first, second = (
+        nw.LocalOutlierFactor(5, metric="cosine", novelty=True).fit(each[:50]).score_samples(each)
+        for each in (words, wide)
+    )
+    assert_allclose(first, second, **EXACT)
 
 
 @pytest.mark.parametrize("library", [pd, pl])

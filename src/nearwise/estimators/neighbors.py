@@ -1,7 +1,7 @@
 """scikit-learn's unsupervised neighbours, on nearwise's search.
 
-Each class extends scikit-learn's own, so it has that one's parameters and their checks. With
-``metric="precomputed"`` there is nothing to search, and the parent does all the work.
+Each class extends scikit-learn's own, so it has that one's parameters and their checks. The parent
+does all the work where our search has nothing to offer: see `_is_for_parent`.
 """
 
 import warnings
@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn import neighbors
 from sklearn.neighbors import _graph
 from sklearn.neighbors._base import KNeighborsMixin, NeighborsBase
@@ -19,12 +20,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nearwise.errors import InputError, notify
 from nearwise.estimators.graphs import check_mode, graph
 from nearwise.params import invalid
-from nearwise.unsupervised.metrics import supported
+from nearwise.unsupervised.metrics import is_supported, supported
 from nearwise.unsupervised.outlier_factor import OutlierFactors
 from nearwise.unsupervised.rows import MixedEncoder, RowSearch
 from nearwise.unsupervised.tables import collected, read_mixed
 
 _BY_POWER = {1: "manhattan", 2: "euclidean", inf: "chebyshev"}
+_MAX_SPARSE_WIDTH = 1000  # beyond this, sparse products are faster than our search of dense rows
 _AUTO_OFFSET = -1.5  # the threshold of Breunig et al.
 _COPIES_FACTOR = 1e7  # a factor beyond this comes from neighbours that are all one point
 
@@ -33,10 +35,12 @@ class _OwnSearch(KNeighborsMixin, NeighborsBase):
     """Takes the place of scikit-learn's trees."""
 
     _ties_by_content = False
+    _by_parent = False
     _tree, _fit_method = None, "brute"  # for a scikit-learn model that is fitted on one of these
 
     def _fit(self, X: Any, y: Any = None) -> Self:
-        if self.metric == "precomputed":
+        self._by_parent = self._is_for_parent(X)
+        if self._by_parent:
             return super()._fit(X, y)
         supported(self.metric)
         if isinstance(X, NeighborsBase):
@@ -50,23 +54,34 @@ class _OwnSearch(KNeighborsMixin, NeighborsBase):
             self._fit_X = validate_data(self, X, skip_check_array=True)
             self._encoder = MixedEncoder(*mixed, self.metric)
             matrix = self._encoder.encode(mixed[1])
-        self._resolve_metric()
-        metric = self.effective_metric_, self.effective_metric_params_
+        if "p" in (self.metric_params or {}) and self.p is not None:
+            message = "Parameter p is found in metric_params, so the other p is ignored."
+            warnings.warn(message, SyntaxWarning, stacklevel=3)
+        metric = self.effective_metric_, self.effective_metric_params_ = self._effective_metric()
         self._search = RowSearch(matrix, *metric, self.n_jobs, self._ties_by_content)
         self.n_samples_fit_ = matrix.shape[0]
         return self
 
-    def _resolve_metric(self) -> None:
+    def _is_for_parent(self, X: Any) -> bool:
+        """With a metric that only it has, and for wide sparse rows, such as TF-IDF."""
+        metric, given = self._effective_metric()
+        if callable(metric) or metric == "pyfunc":
+            return False
+        is_wide = issparse(X) and X.shape[-1] > _MAX_SPARSE_WIDTH
+        if is_wide and metric in neighbors.VALID_METRICS_SPARSE["brute"]:
+            return True
+        if is_supported(metric) and (metric != "minkowski" or (given["p"] or 0) >= 1):
+            return False
+        return metric == "precomputed" or read_mixed(collected(X)) is None
+
+    def _effective_metric(self) -> tuple[Any, dict[str, Any]]:
         metric, given = self.metric, dict(self.metric_params or {})
-        if "p" in given and self.p is not None:
-            message = "Parameter p is found in metric_params, so the other p is ignored."
-            warnings.warn(message, SyntaxWarning, stacklevel=4)
         if metric == "minkowski":
             given = {"p": self.p, "w": None} | given
             if given["w"] is None and given["p"] in _BY_POWER:
                 metric = _BY_POWER[given.pop("p")]
                 del given["w"]
-        self.effective_metric_, self.effective_metric_params_ = metric, given
+        return metric, given
 
     def _queries(self, X: Any) -> Any:
         check_is_fitted(self, "_search")
@@ -96,7 +111,7 @@ class _OwnSearch(KNeighborsMixin, NeighborsBase):
         rows : array of shape (n_queries, n_neighbors)
             Positions in the training table.
         """
-        if self.metric == "precomputed":
+        if self._by_parent:
             return super().kneighbors(X, n_neighbors, return_distance)
         queries, k = self._queries(X), self.n_neighbors if n_neighbors is None else n_neighbors
         if not isinstance(k, Integral) or int(k) < 1:
@@ -131,9 +146,10 @@ class NearestNeighbors(_OwnSearch, neighbors.NearestNeighbors):
         Accepted, and without effect: the search is exact, and its method is chosen from the data.
     metric : str, default "minkowski"
         Or euclidean, manhattan, chebyshev, cosine, correlation, sqeuclidean, seuclidean,
-        mahalanobis, haversine (in radians), hamming, jaccard or precomputed.
+        mahalanobis, haversine (in radians), hamming or jaccard. With precomputed or any other of
+        its names, scikit-learn's own code runs. A callable is refused.
     p : float, default 2
-        The Minkowski power, 1 or more.
+        The Minkowski power.
     metric_params : dict, optional
         `w` for minkowski, `V` for seuclidean, and `V` or `VI` for mahalanobis.
     n_jobs : int, optional
@@ -178,7 +194,7 @@ class NearestNeighbors(_OwnSearch, neighbors.NearestNeighbors):
             Only with `return_distance`.
         rows : array of shape (n_queries,), of arrays
         """
-        if self.metric == "precomputed":
+        if self._by_parent:
             return super().radius_neighbors(X, radius, return_distance, sort_results)
         if sort_results and not return_distance:
             raise InputError("return_distance must be True if sort_results is True.")
@@ -197,7 +213,7 @@ class NearestNeighbors(_OwnSearch, neighbors.NearestNeighbors):
 
         It holds ones or, with ``mode="distance"``, distances.
         """
-        if self.metric == "precomputed":
+        if self._by_parent:
             return super().radius_neighbors_graph(X, radius, mode, sort_results)
         check_mode(mode)
         distances, rows, offsets = self._within(X, radius)
@@ -264,9 +280,9 @@ class LocalOutlierFactor(_OwnSearch, neighbors.LocalOutlierFactor):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Score the rows of an array or a table. `y` is ignored."""
-        if self.metric == "precomputed":
-            return super().fit(X, y)
         self._validate_params()
+        if self._is_for_parent(X):
+            return super().fit(X, y)
         rows = self._fit(X).n_samples_fit_
         self._require_rows(1, None)
         if self.n_neighbors > rows:
@@ -294,7 +310,7 @@ class LocalOutlierFactor(_OwnSearch, neighbors.LocalOutlierFactor):
     @available_if(neighbors.LocalOutlierFactor._check_novelty_score_samples)
     def score_samples(self, X: Any) -> np.ndarray:
         """Give new rows their negative outlier factors, of shape (n_queries,)."""
-        if self.metric == "precomputed":
+        if self._by_parent:
             return super().score_samples(X)
         queries = self._queries(X)
         return _scores(self._factors.of(queries), queries)

@@ -89,10 +89,14 @@ class Metric(NamedTuple):
         return np.sqrt(radii) * _ROUNDING if self.name == "sqeuclidean" else radii
 
 
+def is_supported(name: Any) -> bool:
+    return isinstance(name, str) and _SYNONYMS.get(name, name) in METRICS
+
+
 def supported(name: Any) -> str:
     """A metric's usual name. Any that the index lacks is refused."""
-    if not isinstance(name, str) or _SYNONYMS.get(name, name) not in METRICS:
-        raise unsupported(name, listed([*METRICS, "precomputed"], len(METRICS) + 1))
+    if not is_supported(name):
+        raise unsupported(name, listed(METRICS, len(METRICS)))
     return _SYNONYMS.get(name, name)
 
 
