@@ -53,6 +53,20 @@ def test_codes_locale_taken_names_and_other_cells_are_respected(run):
     assert "'note' cannot be filled" in result.err
 
 
+def test_means_and_times_are_written_plainly_and_free_text_gets_no_remedy(run, random):
+    sentence = "the pump was leaking near a valve and its seal broke after one cold night"
+    words = sentence.split()
+    rows = [
+        f"{(0.1, 0.2, 0.6)[row % 3]},08:{row % 7:02},{' '.join(random.choice(words, 12))}\n"
+        for row in range(300)
+    ]
+    Path("a.csv").write_text("x,at,notes\n,,gone\n" + "".join(rows))
+    result = run("impute a.csv")
+    assert result.out.splitlines()[1] == "0.3,08:03:00,gone,true,true"
+    assert "free text" in result.err
+    assert "--free-text" not in result.err
+
+
 @pytest.mark.parametrize("words", ["-k 0", "-o gappy.csv", "--exclude hat"])
 def test_a_mistake_is_refused(run, gappy, words):
     assert run("impute gappy.csv", words).status == 2

@@ -11,6 +11,8 @@ from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
 from nearwise.params import Params
 
+_DIGITS = 14
+
 
 def impute(
     data: Data,
@@ -80,6 +82,8 @@ def impute(
         elif marks.any():
             counts[name] = int(marks.sum())
             mark = pl.Series(unused_name(f"{name}_filled", table.columns), marks)
+            if series.dtype.is_float():  # A mean of 0.1 and 0.5 is written as 0.3.
+                series = series.round_sig_figs(_DIGITS).zip_with(mark, series)
             table = table.with_columns(series, mark)
     if empty:
         notify("empty_column", f"{listed(empty)} cannot be filled: no row has a value.", empty)

@@ -9,7 +9,8 @@ from narwhals.dependencies import is_into_dataframe
 
 from nearwise.data.frame import Frame
 from nearwise.data.predictors import read_predictors
-from nearwise.errors import InputError
+from nearwise.data.table import Table
+from nearwise.errors import InputError, Notice, collected_notices, notify
 from nearwise.params import Params
 from nearwise.unsupervised.imputing import Imputer
 from nearwise.unsupervised.tables import Columns
@@ -46,7 +47,7 @@ class TableImputer:
     @classmethod
     def of_predictors(cls, X: Any, frame: Frame, params: Params) -> "TableImputer":
         """For the columns that a model would use, read as it would. `frame` is that of X."""
-        table = read_predictors(frame, params, [], {}, np.arange(frame.height)).table
+        table = _predictors(frame, params)
         if wide := [field.name for field in table.fields if field.width]:
             raise InputError(f"{wide[0]!r} holds vectors, which cannot be filled. Leave it out.")
         columns, k = Columns(table.fields, frame.names, frame.named), int(params.n_neighbors)
@@ -70,6 +71,18 @@ class TableImputer:
                 series = _with_cells(series, rows, cells)
             result[field.name] = series.to_native()
         return result, gaps
+
+
+def _predictors(frame: Frame, params: Params) -> Table:
+    heard: list[Notice] = []
+    token = collected_notices.set(heard)
+    try:
+        return read_predictors(frame, params, [], {}, np.arange(frame.height)).table
+    finally:
+        collected_notices.reset(token)
+        for each in heard:  # A model can be told to use free text, but that cannot be filled.
+            remedy = "" if each.kind == "column_left_out" else each.remedy
+            notify(each.kind, each.finding, each.columns, each.rows, remedy)
 
 
 def side_by_side(columns: Mapping[str, Any], X: Any) -> Any:
