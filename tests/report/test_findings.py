@@ -10,6 +10,7 @@ from matplotlib.colors import to_hex
 import nearwise as nw
 from nearwise import plots
 from nearwise.report.canvas import BLUE, CLASS_COLOURS, short_apart
+from nearwise.report.headline import score_text
 
 
 def columns_of(case):
@@ -232,3 +233,22 @@ def test_each_area_of_a_place_has_a_label_of_its_own(centre, spread):
     labels = [each.get_text() for each in plots.effect(model, "latitude").axes[0].get_yticklabels()]
     assert len(set(labels)) == len(labels) > 1
     assert "…" not in "".join(labels)
+
+
+@pytest.mark.parametrize(
+    ("settings", "named", "drawn"),
+    [({}, "bad", ["good", "bad"]), ({"positive": "good"}, "good", ["good"])],
+)
+def test_the_curves_show_the_class_that_the_headline_speaks_of(settings, named, drawn):
+    x = np.random.default_rng(0).normal(size=(2, 200))
+    table = pl.DataFrame({"x": x[0], "y": np.where(x.sum(axis=0) > 1, "bad", "good")})
+    model = nw.KNNClassifier(9, **settings).fit(table, "y")
+    assert f"of the rows that are {named!r}" in model.describe()["answer"]
+    keys = [text.get_text().split(" ", 1) for text in plots.roc(model).axes[0].get_legend().texts]
+    assert [label for label, _ in keys] == drawn
+    assert len({area for _, area in keys}) == 1
+
+
+def test_only_a_perfect_ranking_is_shown_as_perfect():
+    shown = [score_text("roc_auc", area, 3) for area in (0.8512, 0.99983, 1.0)]
+    assert shown == ["0.851", "0.9998", "1.000"]

@@ -32,6 +32,7 @@ from nearwise.diagnostics.description import (
 from nearwise.diagnostics.explain.explanation import Explanation
 from nearwise.diagnostics.importance import permutation_importance
 from nearwise.diagnostics.relativities import partial_dependence
+from nearwise.diagnostics.remarks import headline_class
 from nearwise.errors import InputError, unknown_name
 from nearwise.evaluate.by_k import split_scores
 from nearwise.evaluate.experience import Comparison, Experience
@@ -347,11 +348,19 @@ def _labels(subject: Subject, codes: Sequence[int]) -> list[str]:
 
 
 def rankings(subject: Subject) -> list[Values]:
-    """ROC and precision-recall curves: of the positive class, or of each against the rest."""
+    """ROC and precision-recall curves: of each class against the rest.
+
+    Of two, only the positive class has them, and the other if the headline speaks of it.
+    """
     response, curves = subject.response, []
     size = _RANKED_CELLS // min(len(response.classes), MAX_CLASSES)
     scored = subject.predicted.take(_sample_scored(subject, size))
-    codes = [response.positive] if len(response.classes) == 2 else _shown_classes(subject.fit.data)
+    codes = _shown_classes(subject.fit.data).tolist()
+    if len(response.classes) == 2:
+        totals = np.bincount(
+            subject.predicted.actual.astype(np.int64), subject.predicted.weights, 2
+        )
+        codes = [*dict.fromkeys([response.positive, headline_class(subject.fit, totals)])]
     among = _labels(subject, [])
     for code in codes:
         if not (inside := scored.actual == code).any() or inside.all():

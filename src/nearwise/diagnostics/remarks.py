@@ -309,7 +309,7 @@ def answer_in_words(assessed: Assessment, lift: dict[str, Any] | None) -> str:
     if response.classes:
         right = [percent(1 - each["misclassification"], 1) for each in (ours, theirs)]
         answer = f"{subject} are right for {right[0]} of rows, against {right[1]} for {baseline}."
-        return answer + _rarer_class(assessed)
+        return answer + _one_class(assessed)
     if lift and is_priced(assessed.fits) and "within_10_percent" not in ours:
         # Where many rows have no claim, the miss on one row says little about a price.
         scored, rows = assessed.model.count, len(assessed.fit.data)
@@ -326,19 +326,26 @@ def answer_in_words(assessed: Assessment, lift: dict[str, Any] | None) -> str:
     return answer
 
 
-def _rarer_class(assessed: Assessment) -> str:
-    """Of two classes, the share of all rows that are right hides how the rarer one fares."""
+def headline_class(fit: Fit, totals: np.ndarray) -> int:
+    """Of two classes with these totals, the rarer, unless the user has named the positive one."""
+    positive = fit.data.response.positive
+    is_named = fit.params.positive is not None or weighs_mistakes(fit.data.response, fit.params)
+    return positive if is_named or totals[positive] <= totals[1 - positive] else 1 - positive
+
+
+def _one_class(assessed: Assessment) -> str:
+    """Of two classes, the share of all rows that are right hides how the one of interest fares."""
     classes, confusion = assessed.fit.data.response.classes, assessed.model.confusion
     actual, chosen = confusion.sum(axis=1), confusion.sum(axis=0)
     if len(classes) != 2 or not actual.all():
         return ""
-    rare = int(actual.argmin())
-    label, found = repr(classes[rare]), confusion[rare, rare]
-    if not chosen[rare]:
+    code = headline_class(assessed.fit, actual)
+    label, found = repr(classes[code]), confusion[code, code]
+    if not chosen[code]:
         return f" The model never predicts {label}."
     return (
-        f" The model finds {percent(found / actual[rare])} of the rows that are {label}, and when "
-        f"it predicts {label} it is right {percent(found / chosen[rare])} of the time."
+        f" The model finds {percent(found / actual[code])} of the rows that are {label}, and when "
+        f"it predicts {label} it is right {percent(found / chosen[code])} of the time."
     )
 
 

@@ -38,7 +38,7 @@ from nearwise.report.canvas import (
     short_apart,
     tick_text,
 )
-from nearwise.report.headline import title
+from nearwise.report.headline import area_text, title
 from nearwise.wording import number, percent
 
 MAX_NAMED, HARDEST = len(DASHES), 3  # of more classes than the first, so many are picked out
@@ -250,8 +250,8 @@ def roc(ax: Axes, rankings: list[Values]) -> None:
 
 
 def precision_recall(ax: Axes, rankings: list[Values]) -> None:
-    if len(rankings) == 1:
-        ax.axhline(rankings[0]["share"], **GUIDE)
+    for ranking in rankings if len(rankings) <= 2 else ():
+        ax.axhline(ranking["share"], **GUIDE)
     _curves(
         ax, rankings, [(ranking["recall"], ranking["precision"]) for ranking in rankings], False
     )
@@ -288,7 +288,7 @@ def _curves(
         colour = class_colour(label, among)
         lines += ax.plot(*points[place], color=colour, linestyle=dash, lw=1.8, drawstyle=style)
         name = short_apart(among, 30 if len(named) <= HARDEST else 12 if roc else 21)[label]
-        labels.append(f"{name} (AUC {rankings[place]['area']:.3f})" if roc else name)
+        labels.append(f"{name} (AUC {area_text(rankings[place]['area'])})" if roc else name)
     if lines:
         legend(ax, lines, labels)
 

@@ -55,6 +55,7 @@ MODELS = {
     "baseline": "Baseline",
 }
 _MAX_CLASSES = 4  # that one sentence can hold
+_MAX_AREA_DIGITS = 5
 _APART = {
     "groups": " and predicted without its own group",
     "time": " and predicted only from earlier rows",
@@ -77,7 +78,14 @@ def title(score: str, loss: str) -> Title:
 def score_text(score: str, value: float | None, digits: int = 4) -> str:
     if value is not None and score in _TITLES and _TITLES[score].is_share:
         return percent(value, digits - 2)
-    return number(value, digits)
+    return area_text(value, digits) if score == "roc_auc" else number(value, digits)
+
+
+def area_text(area: float | None, digits: int = 3) -> str:
+    """An AUC, with the digits that it takes to show that it is not perfect."""
+    while area and area < round(area, digits) == 1 and digits < _MAX_AREA_DIGITS:
+        digits += 1
+    return f"{area:.{digits}f}" if area is not None and np.isfinite(area) else number(area)
 
 
 def results_of(summary: Values) -> list[Values]:
@@ -121,9 +129,8 @@ def method_in_words(result: Values) -> str:
     similar = f"{k:,} most similar past rows, its neighbours" if k > 1 else "most similar past row"
     if method["group_models"]:
         similar = "most similar past rows of its group, its neighbours"
-    blends = {"trend": "a smooth trend", "shrinkage": "the overall figure"}
-    if blended := " and ".join(words for name, words in blends.items() if method[name]):
-        similar += f", blended with {blended}"
+    if method["trend"] or method["shrinkage"]:  # which is toward the trend, if there is one
+        similar += f", blended with {'a smooth trend' if method['trend'] else 'the overall figure'}"
     source = f"{counted(method['usable_rows'], 'row')}, each treated as new"
     if method["test_rows"]:
         source = f"{counted(scored, 'test row')}, each kept out of fitting"
@@ -149,7 +156,7 @@ def main_scores(result: Values) -> list[str]:
     else:
         miss = "rase" if result["method"]["exposure"] else "mae"
         names = [own, *(["gini"] if result["method"]["priced"] else []), miss, "r2", "rase"]
-    return [name for name in dict.fromkeys(names) if name in result["scores"]][:3]
+    return [name for name in dict.fromkeys(names) if result["scores"].get(name) is not None][:3]
 
 
 def cards(result: Values) -> list[Bars]:
