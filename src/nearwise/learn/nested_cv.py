@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from nearwise.data.dataset import (
@@ -116,6 +117,14 @@ class OuterFold(NamedTuple):
     test: np.ndarray
 
 
+class _Part(Struct):
+    """A fold's positions, with what was learned from `train` once that has been asked for."""
+
+    train: np.ndarray
+    test: np.ndarray
+    learned: Learned | None = None
+
+
 class OutOfFold:
     """The folds' models of one fit, and their predictions."""
 
@@ -125,6 +134,10 @@ class OutOfFold:
     @cached_property
     def folds(self) -> list[OuterFold]:
         """One fold if nothing was learned from the validation rows, and otherwise up to five."""
+        return _learn_each(self._fit, self._parts)
+
+    @cached_property
+    def _parts(self) -> list[_Part]:
         fit = self._fit
         data, splits, params = fit.data, fit.splits, fit.params
         validated = fit.pool if splits.leaves_one_out else splits.rows(VALIDATION)
@@ -137,7 +150,7 @@ class OutOfFold:
         else:
             took_part = len(textbook.candidate_rules(data, splits, params)) > 1
         if not took_part:
-            return [OuterFold(fit.learned, validated)]
+            return [_Part(fit.pool, validated, fit.learned)]
         others = np.setdiff1d(
             np.flatnonzero(splits.marks[0] != TEST), validated, assume_unique=True
         )
@@ -150,8 +163,14 @@ class OutOfFold:
             if data.has_groups_in_time:
                 train = train[~np.isin(data.units[train], data.units[validated[test]])]
             if len(splits.take(train).pool(params.refit)):
-                parts.append((train, validated[test]))
-        return _learn_each(fit, parts)
+                parts.append(_Part(train, validated[test]))
+        return parts
+
+    @cached_property
+    def _further_parts(self) -> list[_Part]:
+        fit = self._fit
+        drawn = folds(fit.knn.data, OUTER_FOLDS, fit.params.random_state + 1)
+        return [_Part(fit.pool[train], fit.pool[test]) for train, test in drawn]
 
     @cached_property
     def predictions(self) -> Predictions:
@@ -170,33 +189,34 @@ class OutOfFold:
         """Each model with its test rows. No row comes twice. Large ones come one at a time."""
         fit = self._fit
         cells = len(self.folds) * len(fit.splits.marks) * fit.data.table.values.size
-        return self._build_models() if cells > _CACHED_CELLS else self._cached_models
+        return self._build_models(self.folds) if cells > _CACHED_CELLS else self._cached_models
 
     def further_models(self, tried: np.ndarray) -> Iterator[tuple[KNN, Dataset]]:
         """Models for the neighbours that are not among the `tried` rows of the user's table."""
         fit = self._fit
-        pool = fit.knn.data
-        parts = [
-            (fit.pool[train], untried)
-            for train, test in folds(pool, OUTER_FOLDS, fit.params.random_state + 1)
-            if len(untried := test[~np.isin(pool.rows[test], tried)])
-        ]
+        untried = ~np.isin(fit.data.rows, tried)
+        parts = [part for part in self._further_parts if untried[part.test].any()]
         for learned, test in _learn_each(fit, parts):
-            data = pool.take(test)
-            yield _fold_model(fit, pool, learned, data), data
+            model = _fold_model(fit, fit.knn.data, learned, fit.data.take(test))
+            yield model, fit.data.take(test[untried[test]])
 
-    def models_for(self, rows: np.ndarray) -> Iterator[tuple[KNN, Dataset]]:
+    def models_for(self, rows: np.ndarray, final: bool = True) -> Iterator[tuple[KNN, Dataset]]:
         """Models, each with those of these `rows` of the user's table that it learned nothing from.
 
-        The earliest rows in time precede all learning, so the final model has to serve for them.
+        The earliest rows in time precede all learning, so the `final` model has to serve for them.
         """
 
         fit = self._fit
 
         def every_model() -> Iterator[tuple[KNN, Dataset]]:
-            yield from self.models()
+            parts = [part for part in self._parts if np.isin(fit.data.rows[part.test], rows).any()]
+            if len(parts) == len(self._parts):
+                yield from self.models()
+            else:  # a few rows do not pay for every fold
+                yield from self._build_models(_learn_each(fit, parts))
             yield from self.further_models(np.setdiff1d(fit.data.rows, rows))
-            yield fit.knn, fit.data
+            if final:
+                yield fit.knn, fit.data
 
         for model, data in every_model():
             if (wanted := np.isin(data.rows, rows)).any():
@@ -206,16 +226,16 @@ class OutOfFold:
 
     @cached_property
     def _cached_models(self) -> list[tuple[KNN, Dataset]]:
-        return list(self._build_models())
+        return list(self._build_models(self.folds))
 
-    def _build_models(self) -> Iterator[tuple[KNN, Dataset]]:
+    def _build_models(self, chosen: list[OuterFold]) -> Iterator[tuple[KNN, Dataset]]:
         fit = self._fit
         pairs = fit.splits.pairs() or [(fit.pool, fit.pool)]
         untried = np.ones(len(fit.data), bool)
         for training, validation in pairs:
             neighbours = fit.data.take(training)
             scaled = None if fit.params.automatic else textbook.rescaled(fit.knn, neighbours)
-            for learned, test in self.folds:
+            for learned, test in chosen:
                 test = np.intersect1d(test[untried[test]], validation, assume_unique=True)
                 untried[test] = False
                 if not len(test):
@@ -277,8 +297,8 @@ def _enough_folds(
             return
 
 
-def _learn_each(fit: Fitted, parts: list[tuple[np.ndarray, np.ndarray]]) -> list[OuterFold]:
-    """Learn from the first of each pair of positions, for the second to be tried on.
+def _learn_each(fit: Fitted, parts: list[_Part]) -> list[OuterFold]:
+    """Learn from each part's `train` positions, unless that was done before.
 
     Much of learning a distance takes one thread, so as many run at once as memory allows.
     """
@@ -287,9 +307,10 @@ def _learn_each(fit: Fitted, parts: list[tuple[np.ndarray, np.ndarray]]) -> list
     together = together if fit.params.automatic else 1
     params = replace(fit.params, n_jobs=threads // together)
 
-    def learn_part(part: tuple[np.ndarray, np.ndarray]) -> OuterFold:
-        train, test = part
-        again = learn(fit.data.take(train), fit.splits.take(train), params, sampled=True)
-        return OuterFold(again.learned, test)  # and not the model, whose index is then freed
+    def learn_part(part: _Part) -> OuterFold:
+        if part.learned is None:  # kept without the model, whose index is then freed
+            data, splits = fit.data.take(part.train), fit.splits.take(part.train)
+            part.learned = learn(data, splits, params, sampled=True).learned
+        return OuterFold(part.learned, part.test)
 
     return map_in_threads(learn_part, parts, together)
