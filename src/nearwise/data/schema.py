@@ -9,6 +9,7 @@ from msgspec import Struct
 from nearwise.data.dataset import Dataset, Response, take_rows
 from nearwise.data.exposure import AMOUNT_ROLES, at_risk_only, read_amounts
 from nearwise.data.frame import Frame
+from nearwise.data.predictors import LEFT_OUT
 from nearwise.data.sampling import hash_rows
 from nearwise.data.table import Column, Field, Table
 from nearwise.errors import InputError, at_command_line, option, suggestion
@@ -58,6 +59,13 @@ class Schema(Struct, frozen=True):
         """The columns that a table must have to be predicted."""
         routing = [self.roles[role] for role in ("by", "exposure", "offset") if role in self.roles]
         return [*(name for field in self.fields for name in field.inputs), *routing]
+
+    @property
+    def naming(self) -> list[str]:
+        """The ID column, or else those that were left out because they identify rows."""
+        if "id" in self.roles:
+            return [self.roles["id"]]
+        return [name for name, why in self.left_out.items() if why == LEFT_OUT["identifier"]]
 
     def amounts(self, frame: Frame) -> dict[str, Column]:
         """By role, a table's weights, exposures and offsets."""
