@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 from nearwise.cli import console
 from nearwise.cli.options import Data, Flag, MachineOptions, Many, ReadingOptions, SavedModel
-from nearwise.errors import InputError
+from nearwise.errors import InputError, option
 from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
 from nearwise.wording import counted
@@ -82,6 +82,11 @@ def explain(
         with console.progress("Writing"):
             write_sheets([why for _, why in results], output, interval)
         console.tell(f"Saved {counted(len(results) * len(results[0][1]), 'page')} to {output}.")
+        if "id" not in fitted.schema.roles and (found := fitted.schema.naming):
+            console.tell(
+                f"The comparables are named by row. To name them by {found[0]!r}, fit with "
+                f"{option('id', found[0])}."
+            )
         if not json:
             return
     with console.progress("Explaining"):
@@ -109,7 +114,7 @@ def _cases(
     changes = read_settings(model, typed, reading) if what_if else {}
     if not data and (what_if or not typed):
         return None, changes
-    also = [*targets, *filter(None, [model.schema.roles.get("id")])]
+    also = [*targets, *model.schema.naming]
     batches = list(read_queries(model, data, reading, () if what_if else typed, also))
     lacking = [name for name in changes if name not in batches[0].table]
     added = [pl.lit(changes.pop(name)).alias(name) for name in lacking]

@@ -10,6 +10,7 @@ from nearwise.wording import amount, as_given, counted, percent
 
 _PAGE_LINES, _LINE_LETTERS = 60, 130  # that fit on A4 and on US Letter
 _FIXED_LINES = 15  # for the headings and the picture
+_FACT_LETTERS = 60
 _MAX_DECIMALS = 12  # past these, on either side of the point, an exponent is easier to read
 _RANGE_DIGITS = 3  # of a range's width; more would claim a precision that it lacks
 
@@ -39,6 +40,7 @@ class Page(NamedTuple):
     spread: str  # the range, or the other classes' chances
     notes: list[str]
     checks: list[Values]
+    facts: list[tuple[str, str]]  # the case's values, by column
     story: str = ""
     bridge: tuple[Line, ...] = ()
     guide: str = ""
@@ -51,11 +53,12 @@ class Page(NamedTuple):
     def zoom(self) -> float:
         """How much to shrink the print so that it fits, from a count of its lines of text."""
         texts = [self.story, self.guide, " ".join(self.notes), self.spread]
+        texts.append("    ".join(map(" ".join, self.facts)))
         texts += [check["question"] + check["answer"] for check in self.checks]
         lines = _FIXED_LINES + sum(math.ceil(len(text) / _LINE_LETTERS) for text in texts)
         for line in (*self.bridge, *self.grid):
-            is_tall = len(line.label) > _LINE_LETTERS / 7 or len(line.why) > _LINE_LETTERS / 2.3
-            lines += 2 if is_tall or any(cell.note for cell in line.cells) else 1
+            is_tall = len(line.label) > _LINE_LETTERS / 7 or any(cell.note for cell in line.cells)
+            lines += max(1 + is_tall, math.ceil(len(line.why) / (_LINE_LETTERS / 2)))
         return round(min(1.0, _PAGE_LINES / lines), 2)
 
 
@@ -65,7 +68,8 @@ def page_of(sheet: Values, level: float) -> Page:
     if sheet["actual"] is not None:
         notes.insert(0, f"Its recorded {sheet['target']} is {sheet['actual']}.")
     title = f"{'Predicted' if sheet['is_class'] else 'Estimated'} {sheet['target']}"
-    page = Page(sheet["name"], title, *_headline(sheet, level), notes, sheet["checks"])
+    facts = [(_shortened(name), _shortened(text)) for name, text in sheet["facts"]]
+    page = Page(sheet["name"], title, *_headline(sheet, level), notes, sheet["checks"], facts)
     if not sheet["count"]:
         return page._replace(
             story="No past case can be compared with it, so this is the overall figure."
@@ -80,6 +84,10 @@ def page_of(sheet: Values, level: float) -> Page:
         strip=_strip(sheet),
         footer=f"Figures are rounded to the nearest {unit}, up or down so that they add up.",
     )
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _FACT_LETTERS else f"{text[: _FACT_LETTERS - 1]}…"
 
 
 def _figure(value: float, decimals: int, is_share: bool = False, sign: str = "") -> Cell:
@@ -120,12 +128,17 @@ def _headline(sheet: Values, level: float) -> tuple[str, str]:
 def _story(sheet: Values) -> str:
     figure, count = _figures(sheet), counted(sheet["count"], "similar past case")
     text = f"It rests on {count}, the “comparables”. "
+    if shared := [f"{_shortened(name)} ({_shortened(own)})" for name, own in sheet["shared"]]:
+        traits = " and ".join(filter(None, [", ".join(shared[:-1]), shared[-1]]))
+        text += f"Those that count most have the same {traits}. "
+    overall = f"{figure(sheet['overall']).text} in all {counted(sheet['records'], 'record')}"
     if sheet["is_class"]:
         text += f"Each votes for its own outcome, and {figure(sheet['start']).text} of the vote "
-        text += f"goes to “{sheet['estimate']}”."
+        text += f"goes to “{sheet['estimate']}”, against {overall}."
     else:
         text += f"Their {_base_name(sheet)} averages {figure(sheet['start']).text}"
-        text += "." if sheet["is_even"] else ", weighted as in the last table."
+        text += f"{'' if sheet['is_even'] else ' (weighted as in the last table)'}, "
+        text += f"against {overall}."
     if not any(step["amount"] for step in sheet["steps"]):
         return text
     if not any(step["amount"] and step["item"] in (None, *sheet["own"]) for step in sheet["steps"]):
@@ -143,6 +156,8 @@ def _base_name(sheet: Values) -> str:
 
 def _bridge(sheet: Values) -> list[Line]:
     figure, steps = _figures(sheet), [step for step in sheet["steps"] if step["amount"]]
+    columns = [step for step in steps if step["item"] in sheet["own"]]
+    steps[: len(columns)] = sorted(columns, key=lambda step: -abs(step["amount"]))
     totals = list(accumulate([sheet["start"], *(step["amount"] for step in steps)]))
     places = [(total - min(totals)) / (max(totals) - min(totals) or 1) for total in totals]
     is_rate, blank = sheet["exposure"] is not None, [Cell()] * (sheet["exposure"] is not None)
@@ -175,6 +190,8 @@ def _guide(sheet: Values) -> str:
         return text + "The last row adds up to the share of the vote."
     if any(any(each["amounts"]) for each in sheet["comparables"]):
         text = f"Read down a column: what is added or taken off to make it like this case. {text}"
+    if any(each["chiefly"] for each in sheet["comparables"]):
+        text += "Of the other differences, the largest is named. "
     return text + "The last row adds up to the estimate, at its left."
 
 
@@ -200,6 +217,8 @@ def _grid(sheet: Values) -> list[Line]:
         for each in comparables:
             cell = figure(each["amounts"][i], "+") if each["amounts"][i] else Cell()
             notes = [each["values"].get(step["item"], "")]
+            if step["item"] is None and cell.text and each["chiefly"]:
+                notes.append(each["chiefly"])
             if (factor := each["factors"].get(step["item"])) is not None:
                 notes.append(f"(× {factor:.2f})")
             cells.append(cell._replace(note=" ".join(notes).strip()))

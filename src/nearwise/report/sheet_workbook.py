@@ -42,6 +42,8 @@ class _Writer:
 
     def write(self, page: Page) -> None:
         self._paragraph(page.name, 14, bold=True)
+        if page.facts:
+            self._paragraph(";  ".join(map(": ".join, page.facts)), font_color=_GREY)
         self._paragraph(f"{page.title}: {page.estimate}", 18, bold=True, font_color=_BLUE)
         for text in (page.spread, *page.notes):
             self._paragraph(text)

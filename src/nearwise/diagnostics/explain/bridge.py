@@ -20,7 +20,7 @@ class Bridge(NamedTuple):
     steps: dict[str, int]  # by item: the columns, largest first, and then the others
     rest: int  # the other columns together
     end: int
-    unnamed: list[str]  # those columns, largest first
+    unnamed: dict[str, float]  # those columns, largest first, and not rounded
 
     def size(self, units: float) -> float:
         return round(float(units) * 10.0**-self.decimals, self.decimals)
@@ -46,11 +46,11 @@ def bridge_of(
     neighbors: Columns,
     adjustments: Columns,
     columns: list[str],
-    most: int,
+    shown: int | list[str],
     spread: float = 0.0,
     vote: float | None = None,
 ) -> Bridge:
-    """One query's bridge, which names at most `most` of the `columns`.
+    """One query's bridge, which names the `shown` of the `columns`, or up to so many.
 
     It starts from a class's share of the `vote`, if that is given. `spread` is as for `amount`.
     """
@@ -65,8 +65,11 @@ def bridge_of(
     decimals = _CHANCE_DECIMALS if vote is not None else _decimals(start, end, spread)
     scale = 10.0**decimals
     by_size = sorted((c for c in totals if c in columns), key=lambda c: -abs(totals[c]))
-    named = [c for c in by_size[: most + (len(by_size) == most + 1)] if abs(totals[c]) * scale >= 1]
-    unnamed = [c for c in by_size if c not in named]
+    if isinstance(shown, int):
+        shown = by_size[: shown + (len(by_size) == shown + 1)]
+        shown = [c for c in shown if abs(totals[c]) * scale >= 1]
+    named = [c for c in by_size if c in shown]
+    unnamed = {c: totals[c] * scale for c in by_size if c not in named}
     named += [item for item in totals if item not in columns]
     first, last = round(start * scale), round(end * scale)
     sizes = np.array([*map(totals.get, named), sum(totals[c] for c in unnamed)])

@@ -51,7 +51,7 @@ def check_columns(fits: FitSet, response: Response, routes: list[Route], first: 
 
 
 def _read_checks(route: Route) -> Columns:
-    explainer, positions, queries, exclusion = route
+    explainer, positions, queries, exclusion, _ = route
     model, influence, evidence = explainer.fit.knn, explainer.influence, explainer.evidence
     suspects = explainer.suspects_near(queries.values, exclusion)
 

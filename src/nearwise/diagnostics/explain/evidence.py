@@ -70,15 +70,15 @@ class Evidence:
         scatter = vote.total(squares[2] - 2 * shifts * squares[1] + shifts**2 * squares[0])
         several = (concentration > 0) & (concentration < 1 - 1e-12)
         errors = np.sqrt(scatter.clip(0) / np.where(several, 1 - concentration, np.nan))
-        if self._unit_exposure is None:
-            return results | {"standard_error": errors}
         support = summaries.support(batch.voters, vote.weighting)
+        voters = detrended_batch(self._fit, batch).voters
+        credibility = credibility_of(self._fit.learned.rule, voters, vote.weighting) * (support > 0)
+        if self._unit_exposure is None:
+            return results | {"standard_error": errors, "credibility": credibility}
         exposures = support * self._unit_exposure
         with np.errstate(divide="ignore", invalid="ignore"):  # no row may be used
             # Neighbours without a claim agree exactly, and yet their rate is not certain.
             errors = np.where((means != 0) & several, errors, np.sqrt(self._variance / support))
-        voters = detrended_batch(self._fit, batch).voters
-        credibility = credibility_of(self._fit.learned.rule, voters, vote.weighting) * (support > 0)
         return results | {
             "claims": means * exposures,
             "exposure": exposures,

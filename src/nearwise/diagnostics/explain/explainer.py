@@ -1,10 +1,11 @@
 """What explaining needs to know of each fit, worked out once, and which queries each answers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
 from nearwise.data.dataset import Response
 from nearwise.data.sampling import sample_rows
@@ -33,11 +34,14 @@ _NO_ROWS = np.empty(0, np.int64)
 class Explainer:
     """The checks of one fit's predictions. Each is prepared when it is first used.
 
-    Its `fit` lacks as neighbours the `struck` rows of the training table.
+    Its `fit` lacks as neighbours the `struck` rows of the training table. If that fit is one
+    fold's, `final` explains the model that the user has, whose audit says what is suspect.
     """
 
-    def __init__(self, fit: Fit, struck: np.ndarray = _NO_ROWS) -> None:
-        self.fit, self.struck = without_neighbors(fit, struck), struck
+    def __init__(
+        self, fit: Fit, struck: np.ndarray = _NO_ROWS, final: "Explainer | None" = None
+    ) -> None:
+        self.fit, self.struck, self.final = without_neighbors(fit, struck), struck, final
         self.far = FarCheck(self.fit)
 
     def readout(self) -> BatchOutput:
@@ -116,7 +120,7 @@ class Explainer:
 
     @cached_property
     def _checker(self) -> OutcomeChecker:
-        return OutcomeChecker(model_to_audit(self.fit))
+        return self.final._checker if self.final else OutcomeChecker(model_to_audit(self.fit))
 
     @cached_property
     def _all_suspects(self) -> Suspects:
@@ -131,6 +135,7 @@ class Route(NamedTuple):
     positions: np.ndarray  # among the caller's queries
     queries: Queries
     exclusion: Exclusion | None
+    learned_from: bool = False  # whether they are training rows that no model could be kept from
 
 
 class Explainers(PerFit[Explainer]):
@@ -144,17 +149,60 @@ class Explainers(PerFit[Explainer]):
         struck = _NO_ROWS if given is None else struck_rows(self.fits, given, first)
         return Explainers(self.fits, struck) if len(struck) else self
 
-    def routes(
-        self, response: Response, queries: Queries, own: np.ndarray | None = None
-    ) -> list[Route]:
-        """`own` is (m,): the rows of the training table that the queries are, if they are."""
+    def routes(self, response: Response, queries: Queries) -> list[Route]:
+        """Those of new rows."""
+        found = self.fits.route(response, queries)
+        return [Route(self(fit), rows, queries.take(rows), None) for fit, rows in found]
+
+
+class LeftOut:
+    """Routes these `rows` of the training table so that their own outcomes play no part.
+
+    An automatic model's trend remembers its rows, so each is explained by the model of its fold,
+    which also makes its out-of-fold prediction.
+    """
+
+    def __init__(self, explainers: Explainers, response: Response, rows: np.ndarray) -> None:
+        self._explainers, self._response, self._rows = explainers, response, rows
+        self._folds: dict[int, list[tuple[Explainer, np.ndarray]]] = {}  # by group
+
+    def routes(self, queries: Queries, own: np.ndarray) -> list[Route]:
+        """`own` is (m,): which of the rows the queries are."""
+        if not len(own):
+            return self._explainers.routes(self._response, queries)
         routes = []
-        for fit, positions in self.fits.route(response, queries):
-            explainer, excluded = self(fit), None
-            if own is not None and len(own):
-                excluded = _excluded(explainer.fit, own[positions])
-            routes.append(Route(explainer, positions, queries.take(positions), excluded))
+        for fit, positions in self._explainers.fits.route(self._response, queries):
+            for explainer, chosen, learned_from in self._divide(fit, own[positions]):
+                if len(some := positions[chosen]):
+                    excluded = excluded_for(explainer.fit, own[some])
+                    routes.append(
+                        Route(explainer, some, queries.take(some), excluded, learned_from)
+                    )
         return routes
+
+    def _divide(self, fit: Fit, rows: np.ndarray) -> Iterator[tuple[Explainer, np.ndarray, bool]]:
+        final, left = self._explainers(fit), np.ones(len(rows), bool)
+        if fit.params.automatic and len(fit.pool) > 1:
+            if fit.group not in self._folds:
+                self._folds[fit.group] = list(self._folds_of(fit, final))
+            for explainer, held_out in self._folds[fit.group]:
+                yield explainer, (chosen := np.isin(rows, held_out)), False
+                left &= ~chosen
+            yield final, (chosen := left & np.isin(rows, fit.knn.data.rows)), True
+            left &= ~chosen
+        yield final, left, False
+
+    def _folds_of(self, fit: Fit, final: Explainer) -> Iterator[tuple[Explainer, np.ndarray]]:
+        if not len(rows := np.intersect1d(self._rows, fit.knn.data.rows)):
+            return
+        for model, data in fit.out_of_fold.models_for(rows, final=False):
+            if model is fit.knn:
+                yield final, data.rows
+                continue
+            others = np.setdiff1d(fit.data.rows, model.data.rows)
+            fold = replace(without_neighbors(fit, others), learned=model.learned)
+            fold.knn = model
+            yield Explainer(fold, final.struck, final), data.rows
 
 
 def in_order(parts: Sequence[Columns]) -> Columns:
@@ -164,7 +212,7 @@ def in_order(parts: Sequence[Columns]) -> Columns:
     return {name: np.concatenate([part[name] for part in parts])[order] for name in names}
 
 
-def _excluded(fit: Fit, rows: np.ndarray) -> Exclusion:
+def excluded_for(fit: Fit, rows: np.ndarray) -> Exclusion:
     """What validation excludes for these rows. One with no response is nobody's neighbour."""
     excluded = fit.data.excluded_from(fit.knn.data)
     positions = np.searchsorted(fit.data.rows, rows).clip(max=len(fit.data) - 1)

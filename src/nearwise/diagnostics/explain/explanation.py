@@ -14,7 +14,7 @@ from nearwise.data.schema import Queries
 from nearwise.data.table import UNSEEN
 from nearwise.diagnostics.explain.changes import with_changes
 from nearwise.diagnostics.explain.checks import check_columns, what_if_columns
-from nearwise.diagnostics.explain.explainer import FLAGS, Explainers, Route
+from nearwise.diagnostics.explain.explainer import FLAGS, Explainers, LeftOut, Route, excluded_for
 from nearwise.diagnostics.explain.neighbors import adjustment_columns, neighbor_columns
 from nearwise.diagnostics.explain.sentences import Case, NeighborGrid, grid_of, sentences
 from nearwise.diagnostics.explain.sheet import sheet_of
@@ -90,13 +90,12 @@ class Explanation:
         self._unchanged = queries.take(rows) if changes else None
         if changes:
             queries = with_changes(fits, queries, changes, frame if own is None else own)  # type: ignore[arg-type]
-        self._changes, self._ids = dict(changes or {}), None
-        if frame and own is None and (name := fits.schema.roles.get("id")) in frame.names:
-            self._ids = frame.cells(name, rows)
+        self._changes, self._frame, self._frame_rows = dict(changes or {}), frame, rows
         self._fits, self._response, self._queries = fits, response, queries.take(rows)
         self._own, self._numbers = None if own is None else own[rows], rows + first
         self._first, self._most, self._library = first, most, library
         self._explainers = explainers or Explainers(fits)
+        self._left_out = None if own is None else LeftOut(self._explainers, response, own[rows])
         self._unseen: dict[str, dict[int, Any]] = {}
         for field, codes in zip(fits.table.fields, self._queries.values.T, strict=False):
             if not (field.has_levels and len(new := np.flatnonzero(codes == UNSEEN))):
@@ -159,27 +158,21 @@ class Explanation:
     def sheet(self, position: int = 0, level: float = 0.9) -> dict[str, Any]:
         """All that a sheet says of the query at this position, with a range of this level."""
         level, case, (one, route, _) = check_level(level), self.case(position), self._one(position)
-        name = self._ids[position] if self._ids else None
-        if self._own is not None:
-            name = row_names(self._fits, self._own[one]).get("id", [None])[0]
-        fit, queries, exclusion = route.explainer.fit, route.queries, route.exclusion
-        if self._response.classes:
-            spread = model_outputs(fit.knn, queries, [], exclusion)["estimate"]
-        else:  # calibrated as for `predict_interval`, and so with any rows that are struck out
-            [(whole, _)] = self._fits.route(self._response, queries, calibrated=True)
-            calibrated = replace(fit, calibration=self._fits.calibrator(whole).calibration(whole))
-            calibrated.knn, readout = fit.knn, intervals(self._fits, level)
-            spread = model_outputs(fit.knn, queries, [readout(calibrated)], exclusion)["interval"]
-        name = None if name != name else name
-        return sheet_of(case, name, self._outcome(one, route), spread[0])
+        schema, spread = self._fits.schema, self._spread(one, route, level)
+        names = list(self._cells(one, schema.naming).values())
+        if self._own is not None and "id" in schema.roles:
+            names = list(row_names(self._fits, self._own[one])["id"])
+        name = next((each for each in names if each is not None and each == each), None)
+        texts = [field.name for field in schema.fields if field.kind == "text"]
+        given = self._cells(one, texts) | {n: self._changes[n] for n in texts if n in self._changes}
+        return sheet_of(case, name, given, self._outcome(one, route), spread[0])
 
     def case(self, position: int) -> Case:
         """All that is known of the query at this position, for drawing or wording it."""
         one, route, unseen = self._one(position)
         unchanged = None
         if self._unchanged is not None:
-            own = None if self._own is None else self._own[one]
-            [before] = self._explainers.routes(self._response, self._unchanged.take(one), own)
+            [before] = self._routes(one, self._unchanged)
             found = model_outputs(before.explainer.fit.knn, before.queries, [], before.exclusion)
             unchanged = self._response.restore(self._response.decide(found["estimate"]))[0]
         checks = {name: column[position] for name, column in self._checks.items()}
@@ -195,6 +188,7 @@ class Explanation:
             what_if_columns([route]),
             self._changes,
             unchanged,
+            route.learned_from,
         )
 
     def __len__(self) -> int:
@@ -225,9 +219,27 @@ class Explanation:
         columns = neighbor_columns(self._fits, routes, most, self._first, suspects)
         return columns | {"query": columns["query"] - self._first}
 
-    def _routes(self, part: slice = slice(None)) -> list[Route]:
-        own = None if self._own is None else self._own[part]
-        return self._explainers.routes(self._response, self._queries.take(part), own)
+    def _routes(self, part: slice = slice(None), queries: Queries | None = None) -> list[Route]:
+        queries = (queries or self._queries).take(part)
+        if self._left_out is None or self._own is None:
+            return self._explainers.routes(self._response, queries)
+        return self._left_out.routes(queries, self._own[part])
+
+    def _spread(self, one: slice, route: Route, level: float) -> np.ndarray:
+        """(1, classes) probabilities, or a (1, 2) interval as `predict_interval` calibrates it."""
+        explainer, queries = route.explainer, route.queries
+        estimates = explainer.fit.knn.estimate(queries.values, route.exclusion)
+        if self._response.classes:
+            return estimates
+        # The calibration is in the final model's units, so that one measures the width.
+        fit = (explainer.final or explainer).fit
+        [(whole, _)] = self._fits.route(self._response, queries, calibrated=True)
+        calibrated = replace(fit, calibration=self._fits.calibrator(whole).calibration(whole))
+        calibrated.knn = fit.knn
+        readout = intervals(self._fits, level)(calibrated)
+        around = readout._replace(read=lambda batch, _, size: readout.read(batch, estimates, size))
+        excluded = None if self._own is None else excluded_for(fit, self._own[one])
+        return model_outputs(fit.knn, queries, [around], excluded)["interval"]
 
     def _one(self, position: int) -> tuple[slice, Route, dict[str, Any]]:
         """A query's place, its route, and its labels that training lacked."""
@@ -237,6 +249,12 @@ class Explanation:
         one = slice(position, position + 1)
         unseen = {name: new[position] for name, new in self._unseen.items() if position in new}
         return one, self._routes(one)[0], unseen
+
+    def _cells(self, one: slice, names: list[str]) -> dict[str, Any]:
+        """What the user's table has for a query in any of these columns."""
+        if (frame := self._frame) is None:
+            return {}
+        return {n: frame.cells(n, self._frame_rows[one])[0] for n in names if n in frame.names}
 
     def _outcome(self, one: slice, route: Route) -> Any:
         """That of a training row as it stands, or else None."""

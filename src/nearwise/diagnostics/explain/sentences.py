@@ -40,16 +40,17 @@ class Case(NamedTuple):
     what_if: Columns
     changes: dict[str, Any]  # what the user set, by column,
     unchanged: Any  # and the prediction without that
+    learned_from: bool  # as in `Route`
 
     @property
     def fit(self) -> Fit:
         return self.explainer.fit
 
-    def bridge(self, most: int) -> Bridge:
+    def bridge(self, shown: int | list[str]) -> Bridge:
         tables = self.neighbors, self.adjustments, self.fits.table.names
         if self.fit.data.response.classes:
-            return bridge_of(*tables, most, vote=self.checks["neighborhood"])
-        return bridge_of(*tables, most, self.explainer.usual_spread)
+            return bridge_of(*tables, shown, vote=self.checks["neighborhood"])
+        return bridge_of(*tables, shown, self.explainer.usual_spread)
 
 
 class Verdict(NamedTuple):
@@ -143,12 +144,18 @@ def conditions(case: Case) -> Iterator[str]:
             yield f"Only rows whose {quoted(by.name)} is {quoted(by.levels[fit.group])} serve."
     yield from limit_sentences(fit, case.query.values, checks)
     yield from struck_sentences(fits, case.explainer.struck)
+    if len(case.explainer.struck) and fit.params.automatic:
+        yield "What was learned from the records stays as it was."
     if case.left_out:
         also = {"rows": "", "copies": ", with its copies", "groups": ", with its group"}
         also["time"] = ", with later rows"
         if fit.data.has_groups_in_time:
             also["time"] += " and its group"
         yield f"This row is left out of its own comparison{also[fit.data.separation]}."
+    if case.learned_from:
+        yield "The model had to learn from it, so the prediction may lean toward its own outcome."
+    elif case.explainer.final:
+        yield "The adjustments were learned again without it."
 
 
 def _steps(case: Case) -> Iterator[str]:
@@ -281,7 +288,7 @@ def verdicts(case: Case, by_id: bool) -> list[Verdict]:
     if checks["suspect_outcome"]:
         sound = f"Not all: {_suspects(case, by_id)}"
     elif checks["suspect_weight"]:
-        sound = f"Yes. Doubtful ones have only {percent(checks['suspect_weight'])} of the weight."
+        sound = f"Yes. Doubtful ones have only {percent(_suspect_weight(case))} of the weight."
     row, without = _influential(case, by_id)
     shared = f"Yes. Without the one that matters most, {row}, it would be {without}."
     if checks["dominated"]:
@@ -299,8 +306,19 @@ def _suspects(case: Case, by_id: bool = False) -> str:
     line = int(np.argmax((found["weight"] + 1e-300) * found["suspect"]))
     example = f"{_neighbour(case, line, by_id)} with {_outcome(case, found['outcome'][line])}"
     example = f", such as {example}," if found["suspect"][line] else ""
-    share = percent(case.checks["suspect_weight"])
-    return f"{kind} outcomes{example} hold {share} of the vote. Check that they are right."
+    text = f"{kind} outcomes{example} hold {percent(_suspect_weight(case))} of the weight. "
+    if case.fit.learned.correction and case.fit.learned.correction.strength:
+        text += "The adjustments were learned from them too, so if one is wrong, correct it and "
+        return text + "fit again."
+    return text + "Check that they are right."
+
+
+def _suspect_weight(case: Case) -> float:
+    """Under the weights that are listed, unless those leave some suspects unnamed or out."""
+    found = case.neighbors
+    if case.fit.learned.rule.summary in ROBUST or None in found["row"]:
+        return case.checks["suspect_weight"]
+    return found["weight"] @ found["suspect"]
 
 
 def _far_reasons(case: Case, past: str = "training") -> str:
@@ -349,9 +367,10 @@ def _dominance(case: Case, by_id: bool = False) -> str:
     weight = checks["influential_weight"]
     if len(lines) and case.fit.learned.rule.summary not in ROBUST:
         weight = found["weight"][lines[0]]
+    as_what = " as a neighbour," if case.fit.params.automatic else ""  # it was learned from too
     return (
         f"{row}{holding} holds {percent(weight)} of the weight. "
-        f"Without it the prediction would be {without}."
+        f"Without it{as_what} the prediction would be {without}."
     )
 
 

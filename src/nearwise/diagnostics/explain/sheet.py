@@ -1,33 +1,49 @@
 """What a sheet says of one case, as plain values that add up as they are printed."""
 
-from typing import Any
+from collections import Counter
+from typing import Any, cast
 
 import numpy as np
 
-from nearwise.data import geohash
 from nearwise.data.table import label_of
 from nearwise.diagnostics.explain.adjustments import meanings
 from nearwise.diagnostics.explain.bridge import Bridge, bases, to_total
-from nearwise.diagnostics.explain.neighbors import value_names
+from nearwise.diagnostics.explain.particulars import (
+    contrast,
+    facts,
+    neighbor_values,
+    own_value,
+    shared_values,
+    value_text,
+    where_and_when,
+)
 from nearwise.diagnostics.explain.sentences import Case, conditions, verdicts
+from nearwise.io.text import unused_name
 from nearwise.params import ROBUST
-from nearwise.wording import amount, as_given, counted, kilometres, percent
+from nearwise.wording import as_given, counted, percent
 
 Values = dict[str, Any]
 _COMPARABLES = 5  # side by side on an upright page, beside the case and the others
-_ITEMS, _MIN_COLUMNS = 8, 2  # rows of the grid that fit the page, and how many are columns
+_ITEMS, _MIN_COLUMNS = 10, 2  # rows of the grid that fit the page, and how many are columns
 _NAMED = 3  # of the other columns, on one line
 _EVEN = 1e-9  # weights that differ by less are equal
-_MIN_BLANK = 0.1  # of the weight; from here on, gaps may account for an adjustment
 _CLASSES = 5  # whose chances are given
 _MIN_WEIGHT_DECIMALS = 3  # a tenth of a percentage point
 
 
-def sheet_of(case: Case, name: Any, actual: Any, spread: np.ndarray) -> Values:
-    """`spread` is the case's interval, or its classes' probabilities. `actual` may be None."""
+def sheet_of(case: Case, name: Any, texts: Values, actual: Any, spread: np.ndarray) -> Values:
+    """`spread` is the case's interval, or its classes' probabilities. `actual` may be None.
+
+    `texts` is as for `facts`.
+    """
     response, roles = case.fit.data.response, case.fits.schema.roles
+    places = [field.name for field in case.fits.table.fields if field.kind == "place"]
+    labels: dict[Any, str] = {}
+    if len(places) == 1 and "Location" not in case.fits.table.names:
+        labels[places[0]] = "Location"
     sheet = {
         "name": f"Row {case.checks['query']}" if name is None else label_of(name),
+        "facts": [(labels.get(name, name), text) for name, text in facts(case, texts)],
         "target": response.name,
         "actual": None if actual is None else as_given(actual),
         "count": int(case.checks["neighbors"]),
@@ -48,53 +64,93 @@ def sheet_of(case: Case, name: Any, actual: Any, spread: np.ndarray) -> Values:
     if not sheet["count"]:
         return sheet
     extra = len(set(case.adjustments["item"]) - set(case.fits.table.names))
-    room = max(_ITEMS - max(extra, 1), _MIN_COLUMNS)
-    bridge = case.bridge(room)
-    columns = _columns_shown(case, bridge, room)
+    columns = _columns_shown(case, _ITEMS - max(extra, 1))
+    bridge = case.bridge(columns)
     others = [item for item in bridge.steps if item not in columns]
     items: list[str | None] = [*columns, None, *others]  # None is the other columns together
-    why = meanings(case.fits.table.names) | {c: _contrast(case, c) for c in columns}
-    labels = {None: "Other differences"} | {item: item.capitalize() for item in others}
-    places = [field.name for field in case.fits.table.fields if field.kind == "place"]
-    if len(places) == 1 and "Location" not in case.fits.table.names:
-        labels[places[0]] = "Location"
+    why = meanings(case.fits.table.names) | {c: contrast(case, c) for c in columns}
+    labels |= {None: "Other differences"} | {item: item.capitalize() for item in others}
+    if (credibility := unused_name("credibility", case.fits.table.names)) in others:
+        labels[credibility] = "Wider records"
+        why[credibility] = _credibility_in_words(case, bridge, credibility) or why[credibility]
+    prior = case.fit.knn.training.prior[response.decide(spread[None])[0] if response.classes else 0]
     sheet |= {
         "checks": [each._asdict() for each in verdicts(case, by_id="id" in roles)],
         "is_even": np.ptp(case.neighbors["weight"] / case.neighbors["count"]) < _EVEN,
         "favours_middle": case.fit.learned.rule.summary in ROBUST,
+        "shared": [(labels.get(name, name), text) for name, text in shared_values(case)],
+        "records": len(case.fit.pool),
+        "overall": bridge.size(round(prior * 10.0**bridge.decimals)),
         "decimals": bridge.decimals,
         "start": bridge.size(bridge.start),
         "end": bridge.size(bridge.end),
-        "own": {c: _own_value(case, c) for c in columns},
+        "own": {c: "" if c in places else own_value(case, c) for c in columns},
         "steps": [
             {
                 "item": item,
                 "label": labels.get(item, item),
-                "why": _smaller(bridge, labels) if item is None else why[item],
+                "why": _others_in_words(case, bridge, labels) if item is None else why[item],
                 "amount": bridge.size(bridge.rest if item is None else bridge.steps.get(item, 0)),
             }
             for item in items
         ],
     }
-    return sheet | _comparables(case, bridge, items, columns)
+    return sheet | _comparables(case, bridge, items, labels)
 
 
-def _smaller(bridge: Bridge, labels: dict[Any, str]) -> str:
-    names = [labels.get(name, name) for name in bridge.unnamed]
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return f"Each is smaller: {', '.join(names[:_NAMED])}{more}"
+def _others_in_words(case: Case, bridge: Bridge, labels: dict[Any, str]) -> str:
+    """What makes up the other differences, in figures that add up to them."""
+    names, sizes = [labels.get(name, name) for name in bridge.unnamed], [*bridge.unnamed.values()]
+    if not names:
+        return "Rounding"
+    if len(names) > _NAMED + 1:
+        names[_NAMED:], sizes[_NAMED:] = [f"{len(names) - _NAMED:,} more"], [sum(sizes[_NAMED:])]
+    parts = zip(names, to_total(np.array(sizes), bridge.rest), strict=True)
+    unit = "%" if case.fit.data.response.classes else ""
+    bridge = bridge._replace(decimals=bridge.decimals - 2) if unit else bridge
+    texts = ((name, bridge.text(units, "+").replace("-", "−")) for name, units in parts if units)
+    return "; ".join(f"{name} {text}{unit}" for name, text in texts)
 
 
-def _columns_shown(case: Case, bridge: Bridge, room: int) -> list[str]:
-    """Those that move the prediction most, and then those in which the neighbours differ most."""
-    names, found = case.fits.table.names, case.neighbors
-    moving = [item for item in bridge.steps if item in names]
-    by_distance = sorted(names, key=lambda name: -(found[f"part_{name}"] @ found["weight"]))
-    return list(dict.fromkeys([*moving, *by_distance]))[: max(room, len(moving))]
+def _credibility_in_words(case: Case, bridge: Bridge, item: str) -> str | None:
+    """The two figures that credibility blends, and their shares."""
+    trust, steps = case.checks.get("credibility", 1.0), case.adjustments
+    if not 0 < trust < 1:
+        return None
+    items = list(meanings(case.fits.table.names))
+    later = np.isin(steps["item"], items[items.index(item) + 1 :])
+    amounts = steps["amount"] * case.neighbors["weight"][steps["line"]]
+    blend = case.neighbors["weight"] @ case.neighbors["adjusted"] - amounts[later].sum()
+    wider = blend + amounts[steps["item"] == item].sum() * trust / (1 - trust)
+    return (
+        f"A few cases can mislead, so they count for {percent(trust)} (their “credibility”). The "
+        f"rest is {bridge.text(wider * 10.0**bridge.decimals)}, which all the records together "
+        "suggest for this case"
+    )
 
 
-def _comparables(case: Case, bridge: Bridge, items: list[str | None], columns: list[str]) -> Values:
+def _columns_shown(case: Case, room: int) -> list[str]:
+    """Where and when, the largest adjustments, and then where the neighbours differ most.
+
+    Adjustments count in full even if they cancel, or one comparable's would hide in the rest.
+    """
+    names, found, steps = case.fits.table.names, case.neighbors, case.adjustments
+    sizes = np.abs(steps["amount"])
+    if not case.fit.data.response.classes:
+        sizes = sizes * found["weight"][steps["line"]]
+    moves = {name: sizes[steps["item"] == name].sum() for name in names}
+    ranked = sorted(names, key=lambda n: (-moves[n], -(found[f"part_{n}"] @ found["weight"])))
+    placing = where_and_when(case)
+    others = [name for name in ranked if name not in placing]
+    room = max(room - len(placing), _MIN_COLUMNS)
+    return [*placing, *others[: room + (len(others) == room + 1)]]
+
+
+def _comparables(
+    case: Case, bridge: Bridge, items: list[str | None], labels: dict[Any, str]
+) -> Values:
     """The lines with most weight, and one for all the others."""
+    columns = cast(list[str], items[: items.index(None)])
     found, steps, is_class = case.neighbors, case.adjustments, case.fit.data.response.classes
     weights, scale = found["weight"], 10.0**bridge.decimals
     by_weight = np.argsort(-weights.round(12), kind="stable").tolist()
@@ -127,10 +183,25 @@ def _comparables(case: Case, bridge: Bridge, items: list[str | None], columns: l
         comparables.append(
             {name: bridge.size(units) for name, units in figures.items()}
             | {"weight": weight / 10**digits, "amounts": list(map(bridge.size, moves))}
+            | {"chiefly": _chiefly(case, lines, share, items, labels)}
             | (_others(case, lines) if lines is rest else _comparable(case, lines[0], columns))
         )
     dots = [] if is_class else list(zip(ends.tolist(), weights.tolist(), strict=True))
     return {"comparables": comparables, "weight_decimals": digits, "dots": dots}
+
+
+def _chiefly(
+    case: Case, lines: list[int], shares: np.ndarray, items: list[Any], labels: dict[Any, str]
+) -> str:
+    """The column that adds most to these lines' other differences, in their direction."""
+    steps, weights = case.adjustments, np.zeros(len(case.neighbors["weight"]))
+    weights[lines], totals = shares, Counter[str]()
+    for item, line, size in zip(steps["item"], steps["line"], steps["amount"], strict=True):
+        if line >= 0 and weights[line] and item not in items:
+            totals[item] += size * weights[line]
+    sign = np.sign(sum(totals.values()))
+    name = max(totals, key=lambda item: sign * totals[item], default="")
+    return labels.get(name, name)
 
 
 def _others(case: Case, lines: list[int]) -> Values:
@@ -150,60 +221,5 @@ def _comparable(case: Case, line: int, columns: list[str]) -> Values:
         "name": f"Row {found['row'][line]}" if name is None or name != name else label_of(name),
         "outcome": as_given(found["outcome"][line]),
         "exposure": as_given(found["exposure"][line]) if case.fits.schema.multipliers else "",
-        "values": {c: _text(case, c, _values(case, c)[line]) for c in columns},
+        "values": {c: value_text(case, c, neighbor_values(case, c)[line]) for c in columns},
     }
-
-
-def _values(case: Case, column: str) -> np.ndarray:
-    names = case.fits.table.names
-    return case.neighbors[value_names(case.neighbors, len(names))[names.index(column)]]
-
-
-def _text(case: Case, column: str, value: Any) -> str:
-    position = case.fits.table.names.index(column)
-    if case.fits.table.fields[position].kind == "place":
-        return "missing" if np.isnan(value) else f"{kilometres(value)} away"
-    return as_given(value, case.explainer.column_spreads[position])
-
-
-def _own_value(case: Case, column: str) -> str:
-    position = case.fits.table.names.index(column)
-    field, value = case.fits.table.fields[position], case.query.values[0, [position]]
-    if field.kind == "place" and not np.isnan(value[0]):
-        return "{:.3f}, {:.3f}".format(*geohash.decode(value)[0])
-    shown = case.unseen.get(column, field.restore(value)[0])
-    return as_given(shown, case.explainer.column_spreads[position])
-
-
-def _contrast(case: Case, column: str) -> str:
-    """How the case differs from the listed neighbours, as weighted."""
-    position, found = case.fits.table.names.index(column), case.neighbors
-    field, own = case.fits.table.fields[position], _own_value(case, column)
-    listed = np.array([row is not None for row in found["row"]]) & (found["weight"] > 0)
-    values, weights = _values(case, column)[listed], found["weight"][listed]
-    if field.width or not listed.any():
-        return "Its content differs" if field.width else f"{own} here"
-    if field.has_levels:
-        labels = np.array([as_given(value) for value in values])
-        if not (differs := labels != own).any():
-            return f"{own} here"
-        kinds, codes = np.unique(labels[differs], return_inverse=True)
-        usual = kinds[np.bincount(codes, weights[differs]).argmax()]
-        share = percent(np.average(differs, weights=weights))
-        if len(kinds) == 1:
-            return f"{own} here, but {usual} in {share} of the comparables"
-        return f"{own} here, but {usual} or another in {share} of the comparables"
-    if not (known := ~np.isnan(values)).any():
-        return f"{own} here, and missing in the comparables"
-    if field.kind == "date":
-        days = np.average(values[known].astype(float), weights=weights[known])
-        mean = as_given(np.datetime64(int(days), "us").astype("datetime64[D]"))
-    else:
-        average = np.average(values[known], weights=weights[known])
-        if field.kind == "place":
-            return f"The comparables are {kilometres(average)} away on average"
-        spread = case.explainer.column_spreads[position] or abs(average) or 1.0
-        mean = amount(round(average, 1 - int(np.floor(np.log10(spread)))), spread)
-    blank = np.average(~known, weights=weights)
-    gaps = f", and missing in {percent(blank)}" if blank >= _MIN_BLANK else ""
-    return f"{own} here, against {mean} on average{gaps}"
