@@ -139,3 +139,10 @@ def test_the_advice_for_files_that_differ_works(run, lots):
     assert "pass --exclude speed" in run(line).err
     assert "pass --as-text line" in run(line, "--exclude speed").err
     assert run(line, "--exclude speed --as-text line").status == 0
+
+
+def test_the_report_of_an_updated_model_counts_the_added_rows(run, lots, saved):
+    lots[200:220].write_csv("may.csv")
+    run("update m.nearwise may.csv")
+    assert run("report m.nearwise --output r.html").status == 0
+    assert "since it was fitted: 20 rows" in Path("r.html").read_text("utf-8")

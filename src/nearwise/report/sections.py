@@ -657,6 +657,8 @@ def _rows_in_words(result: Values, table_rows: int) -> str:
             f"new groups fall back on {rule}"
         )
     text = f"“{result['target']}” is predicted by {rule}. Validation: {scheme}. "
+    if added := method["added_rows"]:
+        text += f"Added as neighbours since it was fitted: {counted(added, 'row')}. "
     if absent := table_rows - method["usable_rows"]:
         lacking = "outcome, weight or exposure" if method["exposure"] else "outcome or weight"
         return text + f"Left out: {counted(absent, 'row')} with no {lacking}."
