@@ -7,7 +7,7 @@ The estimators document the arguments that they pass on.
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -395,7 +395,7 @@ class TableModel:
 
         fits, checks = self._fits, {r.name: OutcomeCheck(self._fits, r) for r in self.responses}
         if (table := self._to_score(X, y, weight)) is not None:
-            scored = list(self._score([table], table))
+            scored = list(self._score([table], table, checked=True))
             for part in () if self._partitioned else scored:
                 checks[part.response.name].add(part)
             found = [
@@ -435,7 +435,7 @@ class TableModel:
         compares = current is not None or bool(segments)
         cards = {r.name: Scorecard(self._fits, r, compares) for r in self.responses}
         checks = {r.name: OutcomeCheck(self._fits, r) for r in self.responses}
-        for part in self._score(map(to_score, batches), whole and to_score(whole)):
+        for part in self._score(map(to_score, batches), whole and to_score(whole), expected):
             cards[part.response.name].add_batch(part)
             if expected and not self._partitioned:
                 checks[part.response.name].add(part)
@@ -738,11 +738,16 @@ class TableModel:
         weights = None if weight is None else arguments.weights(frame, weight, self.schema.missing)
         return ToScore(frame, arguments.true_outcomes(frame, y, self.responses), weights)
 
-    def _score(self, batches: Iterable["ToScore"], whole: "ToScore | None") -> Iterable["Scored"]:
+    def _score(
+        self, batches: Iterable["ToScore"], whole: "ToScore | None", checked: bool = False
+    ) -> Iterable["Scored"]:
+        """If they are to be `checked`, new rows come with their intervals or sets."""
         from nearwise.evaluate.new_rows import as_training_table, score_batches
+        from nearwise.evaluate.outcome_check import ranges_to_check
 
         out_of_fold = as_training_table(self._fits, whole) if whole else None
-        return out_of_fold or score_batches(self._fits, batches, self.is_partitioned)
+        ranges = partial(ranges_to_check, self._fits) if checked and not self._partitioned else None
+        return out_of_fold or score_batches(self._fits, batches, self.is_partitioned, ranges=ranges)
 
     def _scorecard(
         self, X: Any, y: Any, weight: Any, target: str | None, comparison: "Comparison"

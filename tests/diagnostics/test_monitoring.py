@@ -9,6 +9,7 @@ import pytest
 
 import nearwise as nw
 from nearwise import plots
+from nearwise.knn.model import KNN
 from nearwise.learn import nested_cv
 
 
@@ -245,3 +246,17 @@ def test_the_bias_in_the_last_batches_of_chem_yield_is_reported(shared):
     report = model.drift(new)
     assert report.outcomes["bias"] == pytest.approx((new["yield"] - model.predict(new)).mean())
     assert "bias" in report.outcomes["alarms"] and "lower than predicted" in str(report)
+
+
+def test_scores_and_coverage_come_from_one_search(model, monkeypatch):
+    low, high = model.predict_interval(X).T
+    model.evaluate(NEW, "y")  # which makes the track record
+    search, searched = KNN.map_batches, []
+
+    def spy(self, function, values, *rest):
+        searched.append(len(values))
+        return search(self, function, values, *rest)
+
+    monkeypatch.setattr(KNN, "map_batches", spy)
+    assert model.evaluate(NEW, "y")["coverage"] == pytest.approx(NEW.y.between(low, high).mean())
+    assert searched == [len(NEW)]

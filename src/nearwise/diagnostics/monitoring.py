@@ -5,7 +5,7 @@ put back as it was in training, each row keeping its rank in it (quantile mappin
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ from nearwise.data.table import Field, Table, spans
 from nearwise.diagnostics.shift import Change, ColumnTests
 from nearwise.errors import InputError, unknown_name
 from nearwise.evaluate.new_rows import ToScore, score_batches
-from nearwise.evaluate.outcome_check import OutcomeCheck
+from nearwise.evaluate.outcome_check import OutcomeCheck, ranges_to_check
 from nearwise.io.text import printable
 from nearwise.learn.fitset import FitSet
 from nearwise.stats import robust_spread
@@ -76,7 +76,8 @@ def drift_report(
             elif response.name in frame.names:
                 yield ToScore(frame, [(frame, response.name)])
 
-    for part in score_batches(alone, with_outcomes(), left_out=False):
+    ranges = partial(ranges_to_check, fits)
+    for part in score_batches(alone, with_outcomes(), left_out=False, ranges=ranges):
         check.add(part)
     return DriftReport(response, watch.rows, watch.findings(), check.result(), library)
 

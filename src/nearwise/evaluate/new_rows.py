@@ -3,13 +3,13 @@
 Any training rows in it get their out-of-fold predictions, or each would be its own neighbour.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from nearwise.data.dataset import TEST, Response
+from nearwise.data.dataset import TEST, Response, take_optional
 from nearwise.data.exposure import at_risk_only, read_amounts
 from nearwise.data.frame import Frame
 from nearwise.data.sampling import hash_rows
@@ -19,10 +19,11 @@ from nearwise.errors import listed, notify
 from nearwise.evaluate.experience import Comparison
 from nearwise.evaluate.out_of_fold import out_of_fold, scored_predictions
 from nearwise.learn.fit import Fit
-from nearwise.learn.fitset import FitSet
+from nearwise.learn.fitset import BatchOutput, FitSet, fit_outputs
 from nearwise.learn.nested_cv import Predictions
 
 Targets = Mapping[str, str | tuple[Frame, str]]  # a column of the table, or of one beside it
+RangeMaker = Callable[[Fit], BatchOutput]  # gives each row's "interval" or "set"
 _SIGNIFICANCE = 0.01  # how seldom new rows may be taken for training rows
 _MAX_COINCIDENCE = 0.05  # where fewer cases have a double, even a row's second match is no chance
 
@@ -152,6 +153,7 @@ class Scored(NamedTuple):
     table: ToScore
     start: int  # how many rows precede the batch
     training_rows: np.ndarray | None = None  # which each is, unless they are new
+    ranges: np.ndarray | None = None  # of new rows, if they were asked for
 
 
 def as_training_table(fits: FitSet, table: ToScore) -> list[Scored] | None:
@@ -177,12 +179,17 @@ def as_training_table(fits: FitSet, table: ToScore) -> list[Scored] | None:
 
 
 def score_batches(
-    fits: FitSet, batches: Iterable[ToScore], partitioned: bool = False, left_out: bool = True
+    fits: FitSet,
+    batches: Iterable[ToScore],
+    partitioned: bool = False,
+    left_out: bool = True,
+    ranges: Callable[[Response], RangeMaker | None] | None = None,
 ) -> Iterator[Scored]:
     """Any other table's rows. Those that equal training rows wait until all have been counted.
 
     A `partitioned` model holds only a sample of its rows here, so it can but warn of them.
-    Without `left_out`, training rows are dropped instead of being predicted out of fold.
+    Without `left_out`, training rows are dropped instead of being predicted out of fold. Any
+    `ranges` are read off the search that predicts.
     """
     matchers = [TrainingMatcher(fits, response) for response in fits.responses]
     waiting: list[list[Scored]] = [[] for _ in matchers]
@@ -199,13 +206,18 @@ def score_batches(
         each = zip(fits.responses, targets, matchers, waiting, strict=True)
         for response, target, matcher, parts in each:
             actual = at_risk_only(frame, amounts, response, read_actual(*target, response))
-            predicted = _predict(fits, response, queries, actual, weights)
+            maker = ranges(response) if ranges else None
+            predicted, found = _predict(fits, response, queries, actual, weights, maker)
             own = matcher.match(queries.take(predicted.rows), predicted.actual)
-            yield Scored(response, predicted.take(own < 0), table, start)
-            if (own >= 0).any():
-                parts.append(
-                    Scored(response, predicted.take(own >= 0), table, start, own[own >= 0])
+            new, old = (
+                Scored(
+                    response, predicted.take(rows), table, start, None, take_optional(found, rows)
                 )
+                for rows in (own < 0, own >= 0)
+            )
+            yield new
+            if (own >= 0).any():
+                parts.append(old._replace(training_rows=own[own >= 0]))
     for matcher, parts in zip(matchers, waiting, strict=True):
         are_training_rows = matcher.are_training_rows()
         if are_training_rows and not left_out:
@@ -237,7 +249,7 @@ def _left_out(fits: FitSet, parts: list[Scored], count: int) -> Iterator[Scored]
         places = np.searchsorted(found.rows, own).clip(max=len(found.rows) - 1)
         predicted = part.predicted._replace(estimates=found.estimates[places])
         kept = found.rows[places] == own
-        yield part._replace(predicted=predicted.take(kept), training_rows=own[kept])
+        yield part._replace(predicted=predicted.take(kept), training_rows=own[kept], ranges=None)
 
 
 def _usual_weights(fits: FitSet, frame: Frame) -> np.ndarray:
@@ -270,18 +282,30 @@ def read_actual(frame: Frame, name: str, response: Response) -> np.ndarray:
 
 
 def _predict(
-    fits: FitSet, response: Response, queries: Queries, actual: np.ndarray, weights: np.ndarray
-) -> Predictions:
-    """Predict the rows of a new table that have an outcome and a weight."""
+    fits: FitSet,
+    response: Response,
+    queries: Queries,
+    actual: np.ndarray,
+    weights: np.ndarray,
+    maker: RangeMaker | None,
+) -> tuple[Predictions, np.ndarray | None]:
+    """Predict the rows of a new table that have an outcome and a weight, with any ranges."""
     usable = ~np.isnan(actual) & (weights > 0)
     rows = np.flatnonzero(usable)
     queries = queries if usable.all() else queries.take(rows)
-    estimates = fits.apply(lambda fit, part: fit.knn.estimate(part.values), response, queries)
+    if maker is None:  # a model on a cluster can only estimate
+        ranges = None
+        estimates = fits.apply(lambda fit, part: fit.knn.estimate(part.values), response, queries)
+    else:
+        unscaled = BatchOutput(lambda _, estimates, __: {"unscaled": estimates})
+        found = fit_outputs(fits, response, queries, [lambda _: unscaled, maker])
+        estimates, ranges = found["unscaled"], found["set" if response.classes else "interval"]
 
     def prior(fit: Fit, part: Queries) -> np.ndarray:
         return np.broadcast_to(fit.knn.training.prior, (len(part.values), *estimates.shape[1:]))
 
     baseline = fits.apply(prior, response, queries)
-    return Predictions(
+    predicted = Predictions(
         rows, actual[rows], estimates, baseline, weights[rows], queries.exposures, queries.at_risk
     )
+    return predicted, ranges

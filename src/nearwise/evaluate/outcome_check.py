@@ -15,9 +15,10 @@ from nearwise.data.dataset import Response
 from nearwise.errors import InputError, Notice
 from nearwise.evaluate import uncertainty
 from nearwise.evaluate.metrics import measure
-from nearwise.evaluate.new_rows import Scored
+from nearwise.evaluate.new_rows import RangeMaker, Scored
 from nearwise.evaluate.out_of_fold import scored_predictions
-from nearwise.learn.fitset import FitSet, fit_outputs
+from nearwise.learn.fit import Fit
+from nearwise.learn.fitset import BatchOutput, FitSet
 from nearwise.learn.nested_cv import Predictions
 from nearwise.learn.track_record import TrackRecord
 from nearwise.stats import effective_count
@@ -41,6 +42,20 @@ def track_record(fits: FitSet, response: Response) -> TrackRecord | None:
             fit.track_record = _held_out(learned_from, response)
         fits.record_sources.pop(response.name, None)  # which frees the earlier rows
     return fit.track_record
+
+
+def ranges_to_check(fits: FitSet, response: Response) -> RangeMaker | None:
+    """What `score_batches` must read for an `OutcomeCheck`, if there is a record to check by."""
+    if track_record(fits, response) is None:
+        return None
+    make = (uncertainty.sets if response.classes else uncertainty.intervals)(fits, LEVEL)
+
+    def quietly(fit: Fit) -> BatchOutput:
+        """Remarks on the ranges are for those who ask for ranges."""
+        with warnings.catch_warnings(action="ignore", category=Notice):
+            return make(fit)
+
+    return quietly
 
 
 def _held_out(fits: FitSet, response: Response) -> TrackRecord:
@@ -107,16 +122,12 @@ class OutcomeCheck:
 
     def _coverage(self, part: Scored) -> tuple[np.ndarray, np.ndarray]:
         """Whether each row's interval or set held its outcome, and whether it has bounds at all."""
-        fits, response, actual = self._fits, self._response, part.predicted.actual
-        queries = fits.schema.queries(part.table.frame).take(part.predicted.rows)
-        ranges = uncertainty.sets if response.classes else uncertainty.intervals
-        # Remarks on the ranges are for those who ask for ranges.
-        with warnings.catch_warnings(action="ignore", category=Notice):
-            found = fit_outputs(fits, response, queries, [ranges(fits, LEVEL)])
-        if response.classes:
-            held = found["set"][np.arange(len(actual)), actual.astype(np.int64)] & (actual >= 0)
+        ranges, actual = part.ranges, part.predicted.actual
+        assert ranges is not None
+        if self._response.classes:
+            held = ranges[np.arange(len(actual)), actual.astype(np.int64)] & (actual >= 0)
             return held, np.ones(len(actual))
-        low, high = found["interval"].T
+        low, high = ranges.T
         bounded = np.isfinite(high - low)
         return (low <= actual) & (actual <= high) & bounded, bounded
 
