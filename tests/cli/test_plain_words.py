@@ -102,3 +102,11 @@ def test_neighbors_advises_free_text_for_a_text_column(run):
     assert "pass --free-text note." in said and "identifies" not in said
     found = run("neighbors t.csv -k 1 --scale none --free-text note").table
     assert (found["row"] % 2 == found["neighbor"] % 2).all()
+
+
+def test_the_summary_says_which_limits_hold(run, lots):
+    lots.with_columns(made=pl.date(2024, 1, 1) + pl.duration(days=pl.row_index())).write_csv(
+        "d.csv"
+    )
+    words = " ".join(run("fit d.csv -t strength --textbook --within-days 90").out.split())
+    assert "Only rows up to 90 days earlier serve." in words

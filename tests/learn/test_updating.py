@@ -307,3 +307,35 @@ def test_other_units_and_blank_outcomes_are_pointed_out():
     new = LOTS[NEW].with_columns(LOTS["y"][NEW].clone().scatter(1, None), pl.col("heat") * 1000)
     said = heard(textbook().fit(LOTS[OLD], "y").add_rows, new)
     assert said["other_units"].columns == ("heat",) and said["rows_left_out"].rows == (1,)
+
+
+def test_a_level_that_only_added_rows_have_is_unseen_until_a_refit(automatic):
+    heard(automatic.add_rows, WITH_A[NEW], "y")
+    case = WITH_A[230]
+    assert "Only a refit learns the levels of 'supplier'" in str(
+        heard(automatic.predict, case)["gaps"]
+    )
+    assert automatic.explain(case).checks["outside"][0] == "supplier"
+    with warnings.catch_warnings(action="ignore"):
+        unknown = case.with_columns(supplier=pl.lit("Z"))
+        assert_allclose(automatic.predict_interval(case), automatic.predict_interval(unknown))
+    plain = textbook().fit(WITH_A[OLD], "y").add_rows(WITH_A[NEW], "y")
+    assert not heard(plain.predict, case) and plain.explain(case).checks["outside"][0] is None
+
+
+@pytest.mark.parametrize("pickled", [False, True])
+def test_the_expected_score_does_not_depend_on_earlier_calls(pickled):
+    asked, fresh = (textbook().fit(LOTS[OLD], "y") for _ in range(2))
+    expected = asked.evaluate(LOTS[ASKED], "y")["expected_rase"]
+    for model in (asked, fresh):
+        model.add_rows(LOTS[200:215], "y").add_rows(LOTS[215:230], "y", np.full(15, 2.0))
+        model = pickle.loads(pickle.dumps(model)) if pickled else model
+        assert model.evaluate(LOTS[ASKED], "y", np.ones(30))["expected_rase"] == expected
+
+
+def test_a_new_class_gets_a_new_track_record():
+    model = nw.KNNClassifier(5, features=FEATURES).fit(LOTS[OLD], "grade")
+    before = model.evaluate(LOTS[ASKED], "grade")["expected_misclassification"]
+    heard(model.add_rows, LOTS[NEW].with_columns(grade=pl.lit("scrap")), "grade")
+    after = model.evaluate(LOTS[ASKED], "grade")["expected_misclassification"]
+    assert before < after == model.evaluate()["misclassification"]

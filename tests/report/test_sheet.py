@@ -102,6 +102,71 @@ def test_a_page_names_rows_by_id_and_has_the_range_and_the_checks(homes, model):
     assert "struck out" in far.text and heaviest[0] not in far.thead.text
 
 
+@pytest.fixture(scope="module")
+def sales():
+    """Houses in nine suburbs, with more columns than a grid has rows, and no `id` setting."""
+    random, count = np.random.default_rng(1), 400
+    east, north = random.integers(0, 3, (2, count))
+    sizes = {f"x{j}": random.normal(size=count).round(2) for j in range(12)}
+    rooms = random.integers(1, 4, count)
+    return pl.DataFrame(
+        {"address": [f"{n} Elm St" for n in random.permutation(count)]}
+        | {"agent": random.choice(list("ABC"), count), "rooms": rooms}
+        | sizes
+        | {"suburb": [f"S{e}{n}" for e, n in zip(east, north, strict=True)]}
+        | {"lat": -37.8 + (north + random.random(count)) / 50}
+        | {"lon": 145 + (east + random.random(count)) / 50}
+        | {"sold": np.datetime64("2024-01-01") + random.integers(0, 300, count)}
+        | {"price": 3e5 * rooms + 2e4 * sum(sizes.values()) + random.normal(0, 1e4, count)}
+    )
+
+
+@pytest.fixture(scope="module")
+def valuer(sales):
+    settings = {"feature_weights": {"rooms": 20}, "location": ("lat", "lon")}
+    model = nw.KNNRegressor(40, summary="linear", credibility=10, **settings)
+    return model.fit(sales[1:], "price")
+
+
+def test_a_page_says_which_case_it_is_and_where_and_when_the_comparables_were(sales, valuer):
+    [page] = pages(valuer, sales[:1])
+    facts = {dt.text: dt.find_next("dd").text for dt in page.select("dt")}
+    assert page.h1.text == sales["address"][0]
+    assert (facts["suburb"], facts["sold"]) == (sales["suburb"][0], str(sales["sold"][0]))
+    assert f"the same rooms ({sales['rooms'][0]})" in page.text
+    notes = table(page, "grid", "small")
+    rows = [int(th.text.removeprefix("Row ")) + 1 for th in page.select("thead th")[1:-1]]
+    assert list(notes)[1:4] == ["suburb", "Location", "sold"]
+    assert notes["suburb"][1:] == sales["suburb"].gather(rows).to_list()
+    assert notes["sold"][1:] == list(map(str, sales["sold"].gather(rows)))
+    assert len(notes["Location"]) == 5 and all("km away" in note for note in notes["Location"])
+
+
+def test_other_differences_and_credibility_are_spelled_out_in_figures(sales, valuer):
+    [page] = pages(valuer, sales[:1])
+    steps = table(page, "bridge", "td")
+    why, size, _ = steps["Other differences"]
+    assert sum(number(part.split()[-1]) for part in why.split("; ")) == number(size)
+    assert set(table(page, "grid", "small")["Other differences"]) <= set(sales.columns)
+    trust, wider = re.search(r"for (\d+)%.* is ([\d,]+),", steps["Wider records"][0]).groups()
+    assert int(trust) == 100 * 40 / (40 + 10)
+    assert number(wider) == pytest.approx(sales["price"][1:].mean(), abs=100)
+
+
+def test_a_case_with_a_blank_id_is_named_by_its_row(homes, model):
+    case = homes[:1].to_pandas().astype({"deed": "string"})
+    case.loc[0, "deed"] = None
+    assert pages(model, case)[0].h1.text == "Row 0"
+
+
+def test_a_training_row_s_range_is_around_its_out_of_fold_estimate(homes):
+    table = homes.with_columns(homes["price"].clone().scatter(7, 4e6))
+    model = nw.AutoKNNRegressor(features=FEATURES).fit(table, "price")
+    sheet = model.explain(rows=7).sheet()
+    assert sheet["estimate"] == pytest.approx(model._model.training_predictions()[7])
+    assert sheet["estimate"] / 2 < sheet["lower"] < sheet["estimate"] < sheet["upper"] < 3e6
+
+
 def test_the_workbook_holds_the_page_s_figures_as_numbers(homes, model, tmp_path):
     model.sheet(tmp_path / "s.xlsx", homes[:2])
     sheets = pl.read_excel(tmp_path / "s.xlsx", sheet_id=0, has_header=False)

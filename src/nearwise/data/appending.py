@@ -94,7 +94,8 @@ def _read_role(frame: Frame, name: str, field: Field, roles: set[str], schema: S
     if roles == {"id"}:  # matched as written, since trying each one's other spellings is slow
         given, codes = frame.column(name, as_levels=True).with_missing(field.missing)
         known = dict.fromkeys(given.levels, UNSEEN)
-        known |= {level: code for code, level in enumerate(field.levels) if level in known}
+        if not known.keys().isdisjoint(field.levels):
+            known |= {level: code for code, level in enumerate(field.levels) if level in known}
         values = np.array([*known.values(), np.nan])[np.nan_to_num(codes, nan=-1).astype(np.int64)]
     else:
         values = frame.conform([replace(field, name=name)])[:, 0]

@@ -23,6 +23,7 @@ _FAR_MARGIN = 2.0  # and this far, a single value is worth a notice
 _HORIZON = 10
 _SINGLE_PRECISION = 2.0**-23  # a query may come as float32, and must still match a constant
 _ROUTINE_SHARE = 0.05  # of the training rows: a column that is blank so often gets no notice
+_BLOCK_ROWS = 4096  # transposed at a time, as NumPy is slow to reduce down a narrow table
 _MAX_NAMED = 5  # columns in one notice
 
 
@@ -43,8 +44,13 @@ class Extent:
         values = self.measured(table.values)
         time = params.time if isinstance(params.time, str) else None
         self._own_rows = int(leaving_out and len(table) > 2)
-        self.lows, self.highs = np.fmin.reduce(values), np.fmax.reduce(values)
-        self.blanks = np.isnan(values).sum(axis=0)
+        self.lows, self.highs = np.full((2, values.shape[1]), np.nan)
+        self.blanks = np.zeros(values.shape[1], np.int64)
+        for start in range(0, len(values), _BLOCK_ROWS):
+            block = np.ascontiguousarray(values[start : start + _BLOCK_ROWS].T)
+            self.lows = np.fmin(self.lows, np.fmin.reduce(block, axis=1))
+            self.highs = np.fmax(self.highs, np.fmax.reduce(block, axis=1))
+            self.blanks += np.count_nonzero(np.isnan(block), axis=1)
         self.used = np.array([params.feature_weights.get(name, 1.0) > 0 for name in table.names])
         for column in np.flatnonzero(len(table) - self.blanks > 2) if self._own_rows else ():
             ends = [1, len(table) - self.blanks[column] - 2]  # NaN sorts last
@@ -121,9 +127,8 @@ class Extent:
         seen = {}
         for column, field in enumerate(self.table.fields):
             if field.has_levels:
-                codes = self.table.values[
-                    : self._taught if field.kind == "category" else None, column
-                ]
+                rows = self._taught if field.kind == "category" else None
+                codes = self.table.values[:rows, column]
                 codes = codes[~np.isnan(codes)].astype(np.int64)
                 seen[column] = np.bincount(codes, minlength=len(field.levels) + 1) > self._own_rows
         return seen

@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose
 
 import nearwise as nw
 from nearwise.knn.model import KNN
+from nearwise.learn import nested_cv
+from nearwise.wording import percent
 
 FEATURES = ["heat", "speed", "supplier"]
 
@@ -76,3 +78,45 @@ def test_a_value_that_the_learned_distance_clamps_is_still_far(lots):
     assert model.permutation_importance()["column"][0] == "heat"
     assert model.data_value()["value"].is_finite().all()
     assert "model" in model.stress_test(levels=[0], max_rows=50)["scale"]
+
+
+@pytest.mark.filterwarnings("ignore::nearwise.Notice")
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"by": "line"}, {"validation": 0.3}, {"time": "row"}, {"groups": "supplier"}],
+    ids=str,
+)
+def test_training_rows_are_explained_as_they_are_predicted_out_of_fold(lots, settings):
+    lots = lots.with_columns(lots["strength"].clone().scatter(3, None))
+    groups = settings.pop("groups", None)
+    model = nw.AutoKNNRegressor(features=["heat", "speed"], **settings)
+    model.fit(lots, "strength", groups=groups)
+    alone, why = model.explain(rows=200).checks["prediction"][0], model.explain(rows=range(1, 240))
+    expected = model._model.training_predictions()
+    assert alone == pytest.approx(expected[200])
+    assert_allclose(why.checks["prediction"], expected[1:])
+    assert_allclose(totals(why.neighbors, why.neighbors["adjusted"])[1:], expected[1:])
+    assert ("may lean" in " ".join(why.sentences(0))) == ("time" in settings)
+
+
+def test_a_training_row_is_not_pulled_by_its_own_outcome_and_costs_one_fold(lots, monkeypatch):
+    usual = lots["strength"][5]
+    wild = lots.with_columns(lots["strength"].clone().scatter(5, usual + 60))
+    model = nw.AutoKNNRegressor(features=FEATURES).fit(wild, "strength")
+    learn, seen = nested_cv.learn, []
+
+    def spy(data, *rest, **options):
+        seen.append(data.rows)
+        return learn(data, *rest, **options)
+
+    monkeypatch.setattr(nested_cv, "learn", spy)
+    why = model.explain(rows=5)
+    assert "learned again without it" in str(why)
+    assert why.checks["prediction"][0] == pytest.approx(usual, abs=8)
+    struck = model.explain(rows=5, without=why.neighbors["row"][0], changes={"heat": 70})
+    assert why.neighbors["row"][0] not in struck.neighbors["row"]
+    assert len(seen) == 1 and 5 not in seen[0]
+
+    near = model.explain(wild[5])
+    words, share = str(near), near.neighbors.filter("suspect")["weight"].sum()
+    assert "correct it and fit again" in words and f"hold {percent(share)} of the weight" in words

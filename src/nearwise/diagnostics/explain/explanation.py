@@ -159,13 +159,13 @@ class Explanation:
         """All that a sheet says of the query at this position, with a range of this level."""
         level, case, (one, route, _) = check_level(level), self.case(position), self._one(position)
         schema, spread = self._fits.schema, self._spread(one, route, level)
-        names = list(self._cells(one, schema.naming).values())
+        labels = {name: column[position] for name, column in self._labels.items()} | self._changes
+        names = [labels.get(name) for name in schema.naming]
         if self._own is not None and "id" in schema.roles:
             names = list(row_names(self._fits, self._own[one])["id"])
         name = next((each for each in names if each is not None and each == each), None)
-        texts = [field.name for field in schema.fields if field.kind == "text"]
-        given = self._cells(one, texts) | {n: self._changes[n] for n in texts if n in self._changes}
-        return sheet_of(case, name, given, self._outcome(one, route), spread[0])
+        texts = {f.name: labels.get(f.name) for f in schema.fields if f.kind == "text"}
+        return sheet_of(case, name, texts, self._outcome(one, route), spread[0])
 
     def case(self, position: int) -> Case:
         """All that is known of the query at this position, for drawing or wording it."""
@@ -250,11 +250,15 @@ class Explanation:
         unseen = {name: new[position] for name, new in self._unseen.items() if position in new}
         return one, self._routes(one)[0], unseen
 
-    def _cells(self, one: slice, names: list[str]) -> dict[str, Any]:
-        """What the user's table has for a query in any of these columns."""
+    @cached_property
+    def _labels(self) -> dict[str, np.ndarray]:
+        """The queries' names and free texts as the user's table has them; None where blank."""
         if (frame := self._frame) is None:
             return {}
-        return {n: frame.cells(n, self._frame_rows[one])[0] for n in names if n in frame.names}
+        schema = self._fits.schema
+        names = [*schema.naming, *(field.name for field in schema.fields if field.kind == "text")]
+        columns = {n: frame.column(n, as_levels=True) for n in names if n in frame.names}
+        return {n: field.restore(codes[self._frame_rows]) for n, (field, codes) in columns.items()}
 
     def _outcome(self, one: slice, route: Route) -> Any:
         """That of a training row as it stands, or else None."""

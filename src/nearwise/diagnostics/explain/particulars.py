@@ -11,7 +11,7 @@ from nearwise.data.table import Table
 from nearwise.diagnostics.explain.neighbors import value_names
 from nearwise.diagnostics.explain.sentences import Case
 from nearwise.learn.automatic import importances
-from nearwise.wording import amount, as_given, kilometres, percent
+from nearwise.wording import amount, as_given, counted, kilometres, percent
 
 _FACTS = 24  # columns, which fill about three lines
 _SHARED, _MIN_AGREEMENT = 4, 0.75  # columns in a sentence, and the weight that must agree in each
@@ -25,27 +25,27 @@ def facts(case: Case, texts: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The case's values, in the table's order. `texts` has those that the model cannot show."""
     fields, by = case.fits.table.fields, case.fits.schema.by
     heeded = set(_by_importance(case)[:_FACTS])
-    found = {name: as_given(text) for name, text in texts.items() if text and text == text}
+    found = {name: as_given(text) for name, text in texts.items() if text is not None}
     if by and case.query.groups is not None and case.query.groups[0] >= 0:
         found[by.name] = as_given(by.restore(case.query.groups)[0])
     for field, value in zip(fields, case.query.values[0], strict=False):
         if field.name in heeded and not (field.width or np.isnan(value)):
             found[field.name] = own_value(case, field.name)
-    return list(found.items())
+    more = [("Not shown", counted(len(fields) - _FACTS, "column"))] if len(fields) > _FACTS else []
+    return [*found.items(), *more]
 
 
 def shared_values(case: Case) -> list[tuple[str, str]]:
-    """What the case has in common with most comparables, where that counts most for likeness."""
-    found, table = case.neighbors, case.fits.table
+    """What the case has in common with most comparables but not with most rows, by importance."""
+    found, table = case.neighbors, _sample(case)
     listed = np.array([row is not None for row in found["row"]])
     shared = []
     for name in _by_importance(case):
-        field, held = table.column(name)
-        if field.width or field.kind == "place" or not np.fmin.reduce(held) < np.fmax.reduce(held):
+        (field, held), value = table.column(name), case.query.values[0, [table.names.index(name)]]
+        if field.width or field.kind == "place" or field.restore(value)[0] is None:
             continue
-        [own] = field.restore(case.query.values[0, [table.names.index(name)]])
-        agrees = listed & (neighbor_values(case, name) == own)
-        if own is not None and found["weight"] @ agrees >= _MIN_AGREEMENT:
+        agrees = listed & (neighbor_values(case, name) == field.restore(value)[0])
+        if found["weight"] @ agrees >= _MIN_AGREEMENT > np.mean(held == value):
             shared.append((name, own_value(case, name)))
     return shared[:_SHARED]
 
