@@ -1,7 +1,7 @@
 """Numbers and lists as they are read, in sentences, at the terminal and in the report."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -72,6 +72,19 @@ def kilometres(km: float) -> str:
     ['0.03 km', '1.2 km', '1,234 km']
     """
     return f"{km:,.{2 if km < 1 else 1 if km < 10 else 0}f} km"
+
+
+def limits_in_words(within: Mapping[str, float]) -> str:
+    """The limits on comparables. NaN is no limit.
+
+    >>> limits_in_words({"km": 2, "days": 365})
+    'within 2 km and up to 365 days earlier'
+    """
+    km, days = within.get("km", math.nan), within.get("days", math.nan)
+    phrases = [] if math.isnan(km) else [f"within {km:,.10g} km"]
+    if not math.isnan(days):
+        phrases.append(f"up to {days:,.10g} {'day' if days == 1 else 'days'} earlier")
+    return " and ".join(phrases)
 
 
 def _grouped(value: float) -> str:

@@ -82,8 +82,6 @@ def evaluate(
         return
     for result in results:
         console.say(f"{result['target']}: {result['scores']['count']:,} rows scored")
-        if result["outcomes"]:
-            console.say(*(f"  {line}" for line in result["outcomes"]["sentences"]), "")
         # The table is of the scores that the baseline has too.
         tabled = {name: x for name, x in result["scores"].items() if name in result["baseline"]}
         print_scorecard(result | {"scores": tabled})

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from nearwise.cli.console import say, say_columns, say_table
-from nearwise.diagnostics.widening import limits_in_words
 from nearwise.params import PRICING_SCORES
-from nearwise.wording import counted, percent, ranges_in_words
+from nearwise.wording import counted, limits_in_words, percent, ranges_in_words
 
 TITLES = {
     "rase": "RMSE (RASE)",
@@ -159,6 +158,8 @@ def _shown(name: str, score: float | None) -> object:
 def print_scorecard(result: dict[str, Any], heading: str = "Scores") -> None:
     """Print a scorecard's result: the answer, the remarks on it, and then the tables."""
     _print_wrapped(result["answer"])
+    if outcomes := result.get("outcomes"):
+        say(*(f"  {line}" for line in outcomes["sentences"]))
     for remark in result["remarks"]:
         say()
         _print_wrapped(f"Look: {remark['message']}")

@@ -1,6 +1,6 @@
 """Which cases had too few comparables under `within`, and the limits that they got instead."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -13,7 +13,7 @@ from nearwise.knn.within import UNITS, WithinIndex
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet, Results
 from nearwise.search import Exclusion
-from nearwise.wording import counted
+from nearwise.wording import counted, limits_in_words
 
 
 def applied_limits(fit: Fit, queries: Queries, exclusion: Exclusion | None = None) -> Results:
@@ -58,20 +58,5 @@ def limit_sentences(fit: Fit, values: np.ndarray, checks: dict[str, float]) -> I
     index, reason = cast(WithinIndex, fit.knn.index), f"too few rows are {asked}"
     if blank := [field.name for field in index.blank_fields(values[0])]:
         reason = f"this row has no {' or '.join(map(quoted, blank))}"
-    used = _in_words([checks.get(f"within_{unit}", np.nan) for unit in UNITS])
+    used = limits_in_words({unit: checks.get(f"within_{unit}", np.nan) for unit in UNITS})
     yield f"Widened: {reason}, so {f'rows {used} serve' if used else 'no limit applies'}."
-
-
-def limits_in_words(within: Mapping[str, float]) -> str:
-    return _in_words([within.get(unit, np.nan) for unit in UNITS])
-
-
-def _in_words(limits: Sequence[float]) -> str:
-    """Such as "within 2 km and up to 365 days earlier". NaN is no limit."""
-    km, days = limits
-    phrases = (
-        f"within {km:,.10g} km",
-        f"up to {days:,.10g} {'day' if days == 1 else 'days'} earlier",
-    )
-    pairs = zip(phrases, limits, strict=True)
-    return " and ".join(phrase for phrase, limit in pairs if not np.isnan(limit))
