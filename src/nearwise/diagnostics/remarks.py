@@ -321,10 +321,9 @@ def answer_in_words(assessed: Assessment, lift: dict[str, Any] | None) -> str:
     misses = amount(ours["mae"]), amount(theirs["mae"])
     answer = f"{subject} are off by {misses[0]} on average, against {misses[1]} for {baseline}."
     if "within_10_percent" in ours:
-        answer += (
-            f" Half are within {percent(ours['median_percentage_error'])} of the true value, and "
-            f"{percent(ours['within_10_percent'])} are within 10%."
-        )
+        median, close = percent(ours["median_percentage_error"]), percent(ours["within_10_percent"])
+        answer += f" Half are within {median} of the true value"
+        answer += "." if median == "10%" else f", and {close} are within 10%."
     return answer
 
 
