@@ -14,7 +14,7 @@ from nearwise.report.sheet_layout import Cell, Line, Page
 _WIDTHS = 24, 15  # characters: of the labels' column, and of each of the others
 _LAST = 7  # the last column
 _LINE_HEIGHT = 15  # points
-_CHART_ROWS = 11
+_AXIS_ROWS = 3  # that the chart takes besides a row for each bar, whose label then fits
 _GREY, _BLUE, _ORANGE, _WASH = "#5c6875", "#0072b2", "#d55e00", "#e6f1f8"
 _MAX_TEXT = 1_000  # characters in a cell, well within what a workbook allows
 
@@ -72,7 +72,7 @@ class _Writer:
     def _bridge(self, lines: Sequence[Line]) -> None:
         top, column = self._row, len(lines[0].cells)
         for line in lines:
-            self._merged(column + 1, line.why, 11, font_color=_GREY, indent=1)
+            self._merged(column + 1, line.why, 11, font_color=_GREY, align="left", indent=1)
             self._cells(line.label, line.cells, **self._look(line))
         if len(lines) <= 2:
             return
@@ -88,10 +88,12 @@ class _Writer:
             }
         )
         chart.set_y_axis({"reverse": True, "label_position": "low", "interval_unit": 1})
+        chart.set_x_axis({"num_format": lines[1].cells[-1].format})
         chart.set_legend({"none": True})
-        chart.set_size({"width": 900, "height": 20 * _CHART_ROWS})
+        rows = len(colors) + _AXIS_ROWS
+        chart.set_size({"width": 900, "height": 20 * rows})
         self._sheet.insert_chart(self._row, 0, chart, {"description": "The adjustments"})
-        self._row += _CHART_ROWS
+        self._row += rows
 
     @staticmethod
     def _look(line: Line) -> dict[str, Any]:

@@ -318,7 +318,7 @@ def _suspect_weight(case: Case) -> float:
     found = case.neighbors
     if case.fit.learned.rule.summary in ROBUST or None in found["row"]:
         return case.checks["suspect_weight"]
-    return found["weight"] @ found["suspect"]
+    return float(found["weight"] @ found["suspect"])
 
 
 def _far_reasons(case: Case, past: str = "training") -> str:
