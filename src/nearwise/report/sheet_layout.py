@@ -58,6 +58,7 @@ class Page(NamedTuple):
         lines = _FIXED_LINES + sum(math.ceil(len(text) / _LINE_LETTERS) for text in texts)
         for line in (*self.bridge, *self.grid):
             is_tall = len(line.label) > _LINE_LETTERS / 7 or any(cell.note for cell in line.cells)
+            lines += any(len(cell.note) > _LINE_LETTERS / 8 for cell in line.cells)
             lines += max(1 + is_tall, math.ceil(len(line.why) / (_LINE_LETTERS / 2)))
         return round(min(1.0, _PAGE_LINES / lines), 2)
 

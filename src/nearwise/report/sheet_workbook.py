@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -117,6 +118,10 @@ class _Writer:
 
     def _cells(self, label: str, cells: Sequence[Cell], **look: Any) -> None:
         self._text(0, label, self._style(text_wrap=True, **look))
+        texts = (cell.text[:_MAX_TEXT] for cell in cells if cell.value is None)
+        lines = max((len(textwrap.wrap(text, _WIDTHS[1])) for text in texts), default=1)
+        if lines > 1:  # not every program makes a row grow with its text
+            self._sheet.set_row(self._row, lines * _LINE_HEIGHT)
         for column, cell in enumerate(cells, 1):
             if cell.value is None:
                 self._text(column, cell.text, self._style(align="right", text_wrap=True, **look))

@@ -124,8 +124,8 @@ def _credibility_in_words(case: Case, bridge: Bridge, item: str) -> str | None:
     wider = blend + amounts[steps["item"] == item].sum() * trust / (1 - trust)
     return (
         f"A few cases can mislead, so they count for {percent(trust)} (their “credibility”). The "
-        f"rest is {bridge.text(wider * 10.0**bridge.decimals)}, which all the records together "
-        "suggest for this case"
+        f"rest is {bridge.text(wider * 10.0**bridge.decimals)}, which all the records suggest "
+        "for this case"
     )
 
 
