@@ -2,6 +2,7 @@
 
 import io
 import re
+import textwrap
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -14,7 +15,7 @@ from nearwise.report.sheet_layout import Cell, Line, Page
 _WIDTHS = 24, 15  # characters: of the labels' column, and of each of the others
 _LAST = 7  # the last column
 _LINE_HEIGHT = 15  # points
-_CHART_ROWS = 11
+_AXIS_ROWS = 3  # that the chart takes besides a row for each bar, whose label then fits
 _GREY, _BLUE, _ORANGE, _WASH = "#5c6875", "#0072b2", "#d55e00", "#e6f1f8"
 _MAX_TEXT = 1_000  # characters in a cell, well within what a workbook allows
 
@@ -42,6 +43,8 @@ class _Writer:
 
     def write(self, page: Page) -> None:
         self._paragraph(page.name, 14, bold=True)
+        if page.facts:
+            self._paragraph(";  ".join(map(": ".join, page.facts)), font_color=_GREY)
         self._paragraph(f"{page.title}: {page.estimate}", 18, bold=True, font_color=_BLUE)
         for text in (page.spread, *page.notes):
             self._paragraph(text)
@@ -70,7 +73,7 @@ class _Writer:
     def _bridge(self, lines: Sequence[Line]) -> None:
         top, column = self._row, len(lines[0].cells)
         for line in lines:
-            self._merged(column + 1, line.why, 11, font_color=_GREY, indent=1)
+            self._merged(column + 1, line.why, 11, font_color=_GREY, align="left", indent=1)
             self._cells(line.label, line.cells, **self._look(line))
         if len(lines) <= 2:
             return
@@ -86,10 +89,12 @@ class _Writer:
             }
         )
         chart.set_y_axis({"reverse": True, "label_position": "low", "interval_unit": 1})
+        chart.set_x_axis({"num_format": lines[1].cells[-1].format})
         chart.set_legend({"none": True})
-        chart.set_size({"width": 900, "height": 20 * _CHART_ROWS})
+        rows = len(colors) + _AXIS_ROWS
+        chart.set_size({"width": 900, "height": 20 * rows})
         self._sheet.insert_chart(self._row, 0, chart, {"description": "The adjustments"})
-        self._row += _CHART_ROWS
+        self._row += rows
 
     @staticmethod
     def _look(line: Line) -> dict[str, Any]:
@@ -113,6 +118,10 @@ class _Writer:
 
     def _cells(self, label: str, cells: Sequence[Cell], **look: Any) -> None:
         self._text(0, label, self._style(text_wrap=True, **look))
+        texts = (cell.text[:_MAX_TEXT] for cell in cells if cell.value is None)
+        lines = max((len(textwrap.wrap(text, _WIDTHS[1])) for text in texts), default=1)
+        if lines > 1:  # not every program makes a row grow with its text
+            self._sheet.set_row(self._row, lines * _LINE_HEIGHT)
         for column, cell in enumerate(cells, 1):
             if cell.value is None:
                 self._text(column, cell.text, self._style(align="right", text_wrap=True, **look))
