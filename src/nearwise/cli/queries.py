@@ -12,9 +12,8 @@ from nearwise.cli import console
 from nearwise.cli.options import MachineOptions
 from nearwise.errors import InputError, listed, notify, option, unknown_name
 from nearwise.io import Reading, ReadOptions, read_batches
-from nearwise.io.grid import Body, Grid
+from nearwise.io.entries import read_entries
 from nearwise.io.notes import notify_all
-from nearwise.io.reading import with_types
 from nearwise.model import TableModel, as_frame
 from nearwise.params import invalid
 from nearwise.threads import reporting_progress
@@ -119,15 +118,9 @@ def _whole_case(model: TableModel, values: dict[str, str]) -> dict[str, str]:
 
 
 def _read_row(model: TableModel, values: dict[str, str], options: ReadOptions) -> Reading:
-    """Typed values, read as the cells of a file would be."""
+    """Typed values, read as the training file's cells were."""
     cells = pl.DataFrame([pl.Series(name, [v or None], pl.String) for name, v in values.items()])
-    grid = Grid("--set", cells, dialect={"format": "typed", "separator": ","})
-    # Only the options about values apply: the others describe a file.
-    kept = ("decimal", "percent", "date_order", "missing", "not_missing")
-    about_values = ReadOptions(**{name: getattr(options, name) for name in kept})
-    row = with_types(Body(grid, cells, pl.Series([0])), about_values, model.formats, None)
-    notify_all(row.notes)
-    return row
+    return read_entries(cells, options, model.formats, "--set")
 
 
 def tracked(batches: Iterable[Batch], description: str) -> Iterator[Batch]:

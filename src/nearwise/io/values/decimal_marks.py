@@ -44,7 +44,13 @@ def _likely_mark(column: TextColumn, marked: pl.Series, seen: str) -> tuple[str 
     other, separator = ",."[seen == ","], column.context.dialect.get("separator")
     if len(proven) == 1:
         return min(proven), seen == "," or seen in proven
-    if expected.get("decimal") in (".", ",") and expected.get("separator") == separator:
+    is_typed = column.context.dialect.get("format") == "typed"
+    if expected.get("decimal") in (".", ",") and (
+        is_typed or expected.get("separator") == separator
+    ):
+        # Programs, and many people, type a point whatever their files have.
+        if is_typed and seen == "." and expected["decimal"] == ",":
+            return (".", False) if _fits_as_decimals(column, marked, seen) else (",", True)
         return expected["decimal"], True
     grouped = _has_thousands(column.values, marked)
     if (
@@ -53,12 +59,17 @@ def _likely_mark(column: TextColumn, marked: pl.Series, seen: str) -> tuple[str 
         and (separator in (",", None) or (separator != ";" and not grouped))
     ):
         return ".", not grouped
-    if size := column.fitted_size:
-        as_decimals = typical_size(parse(column.values.filter(marked), seen))
-        return seen if as_decimals * math.sqrt(1000) > size else other, False
+    if column.fitted_size:
+        return seen if _fits_as_decimals(column, marked, seen) else other, False
     if grouped:
         return other, seen == ","
     return "." if separator == "," and not proven else None, False
+
+
+def _fits_as_decimals(column: TextColumn, marked: pl.Series, mark: str) -> bool:
+    """Whether that reading is nearer the size of the training values than thousands would be."""
+    as_decimals = typical_size(parse(column.values.filter(marked), mark))
+    return as_decimals * math.sqrt(1000) > column.fitted_size
 
 
 def _has_thousands(values: pl.Series, marked: pl.Series) -> bool:
