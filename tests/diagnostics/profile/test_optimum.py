@@ -69,6 +69,21 @@ def test_it_stays_where_correlated_columns_have_been(random, others):
     assert np.quantile(gaps, 0.9) < found[0] and found.max() < 1.15 * gaps.max()
 
 
+def test_it_keeps_skewed_columns_together_among_the_small_rows(random):
+    homes = random.lognormal(5, 0.9, 800)
+    people, rooms = (homes * random.lognormal(mean, 0.2, 800) for mean in (1, 1.6))
+    X, crowding = np.column_stack([homes, people, rooms]), people / homes
+    best = nw.KNNRegressor(30, summary="linear").fit(X, np.log(crowding)).optimize("min")
+    assert (best["x1"] / best["x0"]).min() > 0.7 * crowding.min()
+
+
+def test_new_rows_of_a_short_wide_table_are_mostly_supported(random):
+    X = random.normal(size=(110, 45))
+    model = nw.KNNRegressor(5).fit(X[:80], X[:80, 0])._model
+    inside = X[80:].clip(X[:80].min(axis=0), X[:80].max(axis=0))
+    assert np.mean([model.profile_view(row)["prediction"]["supported"] for row in inside]) > 0.8
+
+
 def test_it_stays_on_a_ring_and_in_a_mixture(random):
     angles, radii = random.uniform(0, 2 * np.pi, 1000), random.uniform(0.9, 1.1, 1000)
     X = radii[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])

@@ -3,8 +3,9 @@
 The model's own distance cannot say, since it drops the columns that do not predict. So there are
 three tests on the standardised columns. Each number lies within its range. Its residual from a
 regression on the other columns lies within the range of such residuals, which keeps correlated
-columns together however many others there are. And real rows are about as near as they are to each
-other, which finds holes and curved shapes.
+columns together however many others there are. That must hold of their normal scores too, since the
+large rows of skewed columns leave residuals that would let the small ones go anywhere. And real
+rows are about as near as they are to each other, which finds holes and curved shapes.
 """
 
 from collections.abc import Collection
@@ -51,16 +52,14 @@ class Support:
         numbers = sample.values[:, self._numbers]
         self._range = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
         points = self._encoder.encode(sample.values)
-        with serial_blas():
-            for _ in range(_IMPUTATIONS if np.isnan(numbers).any() else 1):
-                self._regress(points)
-                self._impute(points, sample.values)
-        residuals = self._residuals(points)
-        low = np.quantile(residuals, _STRAY_SHARE, axis=0, method="lower")
-        high = np.quantile(residuals, 1 - _STRAY_SHARE, axis=0, method="higher")
-        # Two standard errors of the regression itself.
-        slack = 2 * residuals.std(axis=0) * np.sqrt(points.shape[1] / len(points)) + _MIN_SLACK
-        self._middles, self._reaches = (high + low) / 2, (high - low) / 2 + slack
+        for _ in range(_IMPUTATIONS if np.isnan(numbers).any() else 1):
+            self._linear = _Regressions(points, self._coordinates)
+            self._impute(points, sample.values)
+        self._linear.set_bounds(points)
+        self._ranks = [_normal_scores(column) for column in points.T[self._coordinates]]
+        scores = self._scores(points)
+        self._ranked = _Regressions(scores, self._coordinates)
+        self._ranked.set_bounds(scores)
 
         # Replicates count once, so that the step between two settings says what is usual.
         distinct = np.unique(points, axis=0)
@@ -77,27 +76,73 @@ class Support:
         """(m,) how far the settings are from the data. Up to 1, they are supported."""
         points, numbers, (lows, highs) = self.points(values), values[:, self._numbers], self._range
         distances = self._index.query(points, self._rank)[0][:, -1] / self._radius
-        residuals = np.abs(self._residuals(points) - self._middles) / self._reaches
-        outside = ((numbers < lows) | (numbers > highs)).any(axis=1)
-        return np.maximum(distances, residuals.max(axis=1, initial=0)) + outside
-
-    def _regress(self, points: np.ndarray) -> None:
-        """Every number on all the other coordinates, by way of the inverse covariance."""
-        self._centre = points.mean(axis=0)
-        centred = points - self._centre
-        precision = np.linalg.inv(
-            centred.T @ centred / len(points) + _RIDGE * np.eye(points.shape[1])
+        residuals = np.maximum(
+            self._linear.excess(points), self._ranked.excess(self._scores(points))
         )
-        self._slopes = (precision / np.diag(precision))[:, self._coordinates]
+        outside = ((numbers < lows) | (numbers > highs)).any(axis=1)
+        return np.maximum(distances, residuals) + outside
 
-    def _residuals(self, points: np.ndarray, numbers: slice = slice(None)) -> np.ndarray:
-        with serial_blas():
-            return (points - self._centre) @ self._slopes[:, numbers]
+    def _scores(self, points: np.ndarray) -> np.ndarray:
+        scores = points.copy()
+        for coordinate, ranks in zip(self._coordinates, self._ranks, strict=True):
+            scores[:, coordinate] = np.interp(points[:, coordinate], *ranks)
+        return scores
 
     def _impute(self, points: np.ndarray, values: np.ndarray) -> np.ndarray:
         blanks = np.isnan(values[:, self._numbers])
         for number in np.flatnonzero(blanks.any(axis=0)).tolist() * _IMPUTATIONS:
             rows = blanks[:, number]
-            residuals = self._residuals(points[rows], slice(number, number + 1))
+            residuals = self._linear.residuals(points[rows], slice(number, number + 1))
             points[rows, self._coordinates[number]] -= residuals[:, 0]
         return points
+
+
+class _Regressions:
+    """Each of the `coordinates` on all the others, and then on its closest partner alone.
+
+    Without the second, extreme values of other columns could excuse a pair that is pulled apart.
+    """
+
+    def __init__(self, points: np.ndarray, coordinates: np.ndarray) -> None:
+        self._centre = points.mean(axis=0)
+        centred, eye = points - self._centre, np.eye(points.shape[1])
+        with serial_blas():
+            covariance = centred.T @ centred / len(points) + _RIDGE * eye
+            precision = np.linalg.inv(covariance)
+        self._slopes = (precision / np.diag(precision))[:, coordinates]
+        if len(coordinates) > 2:
+            among = covariance[np.ix_(coordinates, coordinates)]
+            explained = among**2 / np.diag(among)
+            np.fill_diagonal(explained, -1)
+            partners = coordinates[explained.argmax(axis=1)]
+            slopes = covariance[coordinates, partners] / covariance[partners, partners]
+            pairs = eye[:, coordinates] - slopes * eye[:, partners]
+            self._slopes = np.hstack([self._slopes, pairs])
+
+    def residuals(self, points: np.ndarray, numbers: slice = slice(None)) -> np.ndarray:
+        with serial_blas():
+            return (points - self._centre) @ self._slopes[:, numbers]
+
+    def set_bounds(self, points: np.ndarray) -> None:
+        # A new row's residual is larger than a fitted one's, by the mean leverage.
+        rows, width = points.shape
+        residuals = self.residuals(points) * rows / max(1, rows - width)
+        low = np.quantile(residuals, _STRAY_SHARE, axis=0, method="lower")
+        high = np.quantile(residuals, 1 - _STRAY_SHARE, axis=0, method="higher")
+        # Two standard errors of the regression itself.
+        slack = 2 * residuals.std(axis=0) * np.sqrt(width / rows) + _MIN_SLACK
+        self._middles, self._reaches = (high + low) / 2, (high - low) / 2 + slack
+
+    def excess(self, points: np.ndarray) -> np.ndarray:
+        """(m,) the largest residual of each point, as a multiple of its bound."""
+        shares = np.abs(self.residuals(points) - self._middles) / self._reaches
+        return shares.max(axis=1, initial=0)
+
+
+def _normal_scores(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values, and the normal quantiles of their ranks. Each tail shares one score."""
+    from scipy.special import ndtri
+
+    values, counts = np.unique(column, return_counts=True)
+    shares = (np.cumsum(counts) - counts / 2) / len(column)
+    return values, ndtri(shares.clip(2 * _STRAY_SHARE, 1 - 2 * _STRAY_SHARE))
