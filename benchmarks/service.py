@@ -15,7 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 import numpy as np
@@ -46,12 +46,13 @@ run(Starlette(routes=routes), listener)
 
 @contextmanager
 def started(*arguments):
-    """A server's process and port."""
+    """A server's process, its port, and the path of its link."""
     command = [sys.executable, *map(str, arguments)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            found = (re.search(r"http://127\.0\.0\.1:(\d+)", line) for line in process.stderr)
-            yield psutil.Process(process.pid), int(next(filter(None, found))[1])
+            links = (re.search(r"127\.0\.0\.1:(\d+)([\w/-]*)", line) for line in process.stderr)
+            port, path = next(filter(None, links)).groups()
+            yield psutil.Process(process.pid), int(port), path
         finally:
             process.terminate()
 
@@ -97,7 +98,11 @@ def load(port, bodies, seconds):
         with closing(HTTPConnection("127.0.0.1", port)) as connection:
             while time.monotonic() < end:
                 body = bodies[(number + len(statuses)) % len(bodies)]
-                statuses.append(post(connection, "/predict", body))
+                try:
+                    statuses.append(post(connection, "/predict", body))
+                except (OSError, HTTPException):  # an error too; the next request connects again
+                    statuses.append(None)
+                    connection.close()
         return statuses
 
     with ThreadPoolExecutor(CLIENTS) as pool:
@@ -115,8 +120,8 @@ def main():
             for count, level in ((1, None), (1, 0.9), (200, 0.9))
         )
         with (
-            started("-c", EMPTY_SERVER) as (_, empty),
-            started("-m", "nearwise", "serve", path, "--port=0") as (process, port),
+            started("-c", EMPTY_SERVER) as (_, empty, _),
+            started("-m", "nearwise", "serve", path, "--port=0") as (process, port, _),
         ):
             times = latencies(
                 {
@@ -136,12 +141,14 @@ def main():
             )
             bodies = [one] * 7 + [ranged] * 2 + [many]
             load(port, bodies, seconds / 10)
-            before = process.memory_info().rss
-            statuses = load(port, bodies, seconds)
-            memory = [f"{size / 1e6:.0f}" for size in (before, process.memory_info().rss)]
+            statuses, sizes = [], [process.memory_info().rss]
+            for _ in range(2):  # a leak would go on growing, where a cache that fills would not
+                statuses += load(port, bodies, seconds / 2)
+                sizes.append(process.memory_info().rss)
+            memory = [f"{size / 1e6:.0f}" for size in sizes]
             errors = sum(status != 200 for status in statuses)
             print_table(
-                ["Clients", "Seconds", "Requests", "Errors", "MB before", "MB after"],
+                ["Clients", "Seconds", "Requests", "Errors", "MB before", "Halfway", "After"],
                 [[CLIENTS, f"{seconds:g}", f"{len(statuses):,}", errors, *memory]],
                 text=0,
             )

@@ -165,6 +165,15 @@ def fit(page):
     page.wait_for_selector(".score")
 
 
+def comes_true(page, expression):
+    """Playwright's own way to wait is one that the page's security policy forbids."""
+    for _ in range(PATIENCE_MS // 50):
+        if page.evaluate(expression):
+            return True
+        page.wait_for_timeout(50)
+    return False
+
+
 def downloaded(page, name):
     with page.expect_download() as download:
         page.get_by_text(name, exact=True).last.click()
@@ -277,12 +286,8 @@ def test_a_saved_model_is_profiled_by_keyboard_and_mouse(visit, batches, tmp_pat
 
     def shows(case):
         [wanted] = model.predict([case])
-        near = "(x) => Math.abs(document.getElementById('prediction').textContent - x) < 0.006"
-        for _ in range(1000):
-            if page.evaluate(near, wanted):
-                return True
-            page.wait_for_timeout(20)
-        return False
+        near = f"Math.abs(document.querySelector('output').value - {wanted}) < 0.006"
+        return comes_true(page, near)
 
     page.set_input_files("#table", tmp_path / "saved.nearwise")
     page.wait_for_selector(".score")
@@ -314,7 +319,87 @@ def test_a_saved_model_is_profiled_by_keyboard_and_mouse(visit, batches, tmp_pat
     expect(page.get_by_text("No real cases are like this")).to_be_visible()
     heat.fill("hot")
     heat.press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("'hot'")
+    expect(page.locator(".panel", has=heat).get_by_role("alert")).to_contain_text("'hot'")
+
+
+def enter(page, name, text):
+    (box := page.get_by_label(name, exact=True)).fill(text)
+    box.press("Enter")
+    return box
+
+
+def test_two_european_files_with_two_targets_and_a_constraint(visit, random, tmp_path):
+    price, town = random.uniform(1000, 9000, 120).round(2), random.integers(30, size=120)
+    columns = {"price": price, "town": [f"Town {each}" for each in town]}
+    sales = pl.DataFrame(columns | {"cost": (price / 100 + town).round(1), "days": 60.5 - town})
+    for name, part in {"march": sales[:80], "april": sales[80:]}.items():
+        part.write_csv(tmp_path / f"{name}.csv", separator=";", decimal_comma=True)
+    page = visit()
+    page.set_input_files("#table", tmp_path / "march.csv")
+    for _ in range(2):  # the same file again adds no rows
+        with page.expect_response("**/api/draft"):
+            page.set_input_files("#more", tmp_path / "april.csv")
+    go(page, "Set up")
+    page.get_by_label("Role of cost").select_option("exclude")
+    page.select_option("#target", "cost")
+    page.get_by_label("Role of days").select_option("target")
+    page.get_by_label("Role of price").select_option("increasing")
+    fit(page)
+    expect(page.locator(".lead")).to_contain_text("120 rows")
+    go(page, "Take away")
+    assert page.locator("code").inner_text() == (
+        "nearwise fit march.csv april.csv --target cost --target days --increasing price "
+        "--model cost-model.nearwise"
+    )
+    model = nw.load(downloaded(page, "Model"))
+
+    go(page, "Profiler")
+    expect(enter(page, "price", "2.500")).to_have_value("2500")
+    expect(enter(page, "price", "2.500,75")).to_have_value("2500.75")
+    rarest = sales["town"].value_counts().sort("count", "town")["town"][0]
+    page.get_by_label("town", exact=True).select_option(label=rarest)
+    [[cost, _]] = model.predict([{"price": 2500.75, "town": rarest}])
+    assert comes_true(page, f"Math.abs(document.querySelector('output').value - {cost}) < 0.006")
+    page.get_by_label("Goal").select_option("value")
+    page.get_by_label("Wanted cost").fill("60,5")
+    press(page, "Find the settings")
+    best = model.optimize(60.5).row(0, named=True)
+    expect(page.get_by_label("price", exact=True)).to_have_value(f"{best['price']:.10g}")
+    page.get_by_label("Target").select_option("days")
+    expect(page.locator(".readout")).to_contain_text("Predicted days")
+    expect(page.get_by_label("Best settings")).to_have_count(0)
+
+
+def test_a_place_moves_by_either_column_and_a_text_can_be_typed(visit, random, tmp_path):
+    lat, lon = random.uniform(50, 52, 150).round(3), random.uniform(3, 5, 150).round(3)
+    words = random.choice(["big", "small", "old", "new", "red", "farm", "house"], (150, 5))
+    homes = pl.DataFrame({"lat": lat, "lon": lon, "about": list(map(" ".join, words))})
+    model = nw.KNNRegressor(5, location=("lat", "lon"), free_text=["about"])
+    model.fit(homes, 100 * lat + 20 * (words == "big").sum(axis=1)).save(tmp_path / "h.nearwise")
+    page = visit()
+    page.set_input_files("#table", tmp_path / "h.nearwise")
+    page.get_by_role("link", name="Explore").click()
+    case = {"lat": 51.9, "lon": float(page.get_by_label("lon", exact=True).input_value())}
+    enter(page, "lat", "51.9")
+    enter(page, "about", "big big house")
+    [wanted] = model.predict([case | {"about": "big big house"}])
+    near = f"Math.abs(document.querySelector('output')?.value.replace(',', '') - {wanted}) < 0.51"
+    assert comes_true(page, near)
+    press(page, "Lock lat")
+    expect(page.get_by_label("Lock lon")).to_have_attribute("aria-pressed", "true")
+
+
+def test_a_remedy_applies_any_word_and_a_mended_file_keeps_its_settings(visit, tmp_path):
+    lines = ["driver's age,y", *(f"{20 + n},{n % 7}.5" for n in range(60)), "Varies,1.5"]
+    (file := tmp_path / "drivers.csv").write_text("\n".join(lines))
+    page = visit()
+    page.set_input_files("#table", file)
+    expect(page.get_by_role("button", name="As text: driver's age", exact=True)).to_be_visible()
+    press(page, "Means missing: Varies")
+    expect(page.get_by_role("cell", name="20 to 79")).to_be_visible()
+    file.write_text("\n".join([*lines, "90,2.5"]))
+    page.set_input_files("#table", file)
+    expect(page.get_by_role("cell", name="20 to 90")).to_be_visible()
 
 
 def test_an_error_stands_beside_its_cause_with_a_remedy_that_works(visit, files):
@@ -420,6 +505,33 @@ def test_malformed_and_oversized_requests_get_a_clear_refusal(app):
     broken = app.bring("broken.nearwise", b"PK\x03\x04")
     assert "broken.nearwise" in app.run("describe", broken)["error"]
     assert app("api/profile", {"model": broken})[0] == 422
+
+
+def test_no_option_overwrites_a_file_that_was_brought(app):
+    table = b"x,y\n" + b"".join(b"%d,%d.5\n" % (n % 20, n) for n in range(40))
+    name = app.bring("effects.csv", table)
+    job = app.run("fit", name, target=["y"], textbook=True, relativities=name)
+    assert job["outputs"] == {"relativities": "effects-2.csv"}
+    assert "effect" in app("api/rows", {"file": "effects-2.csv"})[1]["columns"]
+    assert app.bring("effects.csv", table) == name
+
+
+def test_a_correction_is_read_as_its_table_was(app):
+    cells = [f"{n};{2000 + 10 * n},5" for n in range(60)]
+    name = app.bring("prices.csv", "\n".join(["x;price", *cells, "30,5;230500,5"]).encode())
+    settings = {"target": ["price"], "textbook": True}
+    model = app.run("fit", name, **settings, model="p.nearwise")["outputs"]["model"]
+    review = app.run("audit", name, **settings, review="r.xlsx")["outputs"]["review"]
+
+    def decide(text):
+        lines = {0: ("correct", text)}
+        return app("api/decisions", {"model": model, "review": review, "lines": lines})[1]
+
+    page = app("api/rows", {"file": decide("2.305")["name"]})[1]
+    line = dict(zip(page["columns"], page["written"][0], strict=True))
+    assert (line["row"], line["new_value"]) == ("61", "2305")
+    assert decide("dear")["error"] == "Row 61: Cannot read 'dear'. Type a number."
+    assert decide("")["error"].startswith("Row 61: Type its new value")
 
 
 def test_a_flag_can_be_set_either_way_and_a_mistyped_number_is_named(app):

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.request import ProxyHandler, build_opener
 
@@ -103,6 +104,31 @@ def test_eight_clients_get_their_own_answers_and_notices(client, row):
         answers = list(pool.map(ask, numbers))
     assert answers == [ask(number) for number in numbers]
     assert [("notices" in answer) for _, answer in answers] == [n % 2 == 1 for n in numbers]
+
+
+@pytest.mark.parametrize("count", [1, 50])
+def test_a_slow_request_stalls_neither_health_nor_other_rows(serve, random, count):
+    is_slow, began, may_end = threading.Event(), threading.Event(), threading.Event()
+
+    def weights(distances):
+        if is_slow.is_set():
+            is_slow.clear()
+            began.set()
+            may_end.wait()
+        return np.ones_like(distances)
+
+    X = random.normal(size=(40, 1))
+    client = serve(nw.KNNRegressor(3, weights=weights).fit(X, X[:, 0]))
+    is_slow.set()
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(client, {"rows": [{"x0": 0}] * count})
+        try:
+            assert began.wait(60)
+            assert client(path="/health")[0] == client({"rows": [{"x0": 1}]})[0] == 200
+            assert not slow.done()
+        finally:
+            may_end.set()
+    assert slow.result()[0] == 200
 
 
 def test_schemathesis_finds_no_server_error_and_no_undescribed_answer(serve, saved, tmp_path):

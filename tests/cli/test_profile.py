@@ -33,6 +33,19 @@ def test_optimize_agrees_with_python(run, model, words, arguments):
     assert ["supplier", *"AAAAA"] in map(str.split, result.out.splitlines())
 
 
+def test_typed_values_are_read_as_the_training_file_was(run):
+    lines = [f"{n + 1}.000,50;1,{n:03};{n + 1:02}/03/2024;{n},5" for n in range(28)]
+    Path("eu.csv").write_text("\n".join(["price;dose;day;cost", *lines]))
+    assert run("fit eu.csv -t cost --textbook --model m.nearwise").status == 0
+    expected = {"price": 2500, "dose": 1.012, "day": "2024-03-02"}
+    for typed in ("price=2.500 dose=1,012 day=02/03/2024", "price=2500 dose=1.012 day=2024-03-02"):
+        words = " ".join(f"--set {item}" for item in typed.split())
+        assert json.loads(run("profile m.nearwise --json", words).out)["case"] == expected
+        assert run("predict m.nearwise -o p.parquet", words).status == 0
+        [found] = pl.read_parquet("p.parquet")["prediction"]
+        assert found == nw.load("m.nearwise").predict([expected])[0]
+
+
 def test_the_best_settings_are_drawn_and_mistakes_refused(run, model):
     found = json.loads(run("optimize m.nearwise max --json --plot best.png").out)
     assert found["settings"] == model.optimize().to_dicts()

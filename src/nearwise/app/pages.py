@@ -7,7 +7,7 @@ it to another server on this machine.
 import asyncio
 import mimetypes
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,8 +26,10 @@ from nearwise import __version__
 from nearwise.app import results
 from nearwise.app.commands import Order, Text
 from nearwise.app.guards import Access, Guard, decoded, json_response, refusal
+from nearwise.app.rows import typed_value
 from nearwise.app.workspace import Job, Workspace
 from nearwise.errors import InputError, collected_notices
+from nearwise.io import write_table
 from nearwise.model import TableModel
 
 MAX_UPLOAD_BYTES, MAX_JSON_BYTES = 2_000_000_000, 4_000_000
@@ -47,8 +49,15 @@ class Rows(Struct, forbid_unknown_fields=True):
 
 
 class Decisions(Struct, forbid_unknown_fields=True):
+    model: Text
     review: Text
     lines: dict[int, tuple[Text, Text]]  # each an action and a new value
+
+
+class Entry(Struct, forbid_unknown_fields=True):
+    model: Text
+    column: Text | None
+    text: Text
 
 
 class Move(Struct, forbid_unknown_fields=True):
@@ -70,6 +79,7 @@ def application(workspace: Workspace, access: Access) -> ASGIApp:
         Route("/api/jobs/{id:int}/cancel", api.cancel, methods=["POST"]),
         Route("/api/rows", _in_thread(Rows, api.rows), methods=["POST"]),
         Route("/api/decisions", _in_thread(Decisions, api.decide), methods=["POST"]),
+        Route("/api/value", _in_thread(Entry, api.value), methods=["POST"]),
         Route("/api/profile", _in_thread(Move, api.profile), methods=["POST"]),
         Route("/files/{name}", api.download),
         Route("/view/{name}", api.view),
@@ -86,7 +96,7 @@ class _Api:
         self._model = lru_cache(_MODELS_KEPT)(TableModel.load)
 
     async def state(self, _: Request) -> Response:
-        held = ("commands", "files", "jobs", "draft")
+        held = ("commands", "files", "originals", "jobs", "draft")
         about = {"version": __version__, "max_upload": MAX_UPLOAD_BYTES}
         return json_response(about | {name: getattr(self._workspace, name) for name in held})
 
@@ -95,19 +105,19 @@ class _Api:
         return json_response({})
 
     async def upload(self, request: Request) -> Response:
-        name = self._workspace.reserve(request.query_params.get("name", ""))
-        path = self._workspace.folder / name
+        workspace, original = self._workspace, request.query_params.get("name", "")
+        name, kept = workspace.reserve(original), None
         try:
-            with path.open("xb") as file:
+            with (workspace.folder / name).open("xb") as file:
                 async for chunk in request.stream():
                     file.write(chunk)
-            self._workspace.files[name] = "brought"
+            kept = await run_in_threadpool(workspace.keep, name, original)
         except OSError as error:
             raise InputError(f"Cannot keep a copy of {name}: {error.strerror}.") from None
         finally:
-            if name not in self._workspace.files:
-                path.unlink(missing_ok=True)
-        return json_response({"name": name})
+            if kept is None:
+                workspace.release(name)
+        return json_response({"name": kept})
 
     async def start(self, request: Request) -> Response:
         return json_response(self._workspace.start(await _asked(request, Order)))
@@ -131,16 +141,21 @@ class _Api:
         return results.table_page(self._made(asked.file, ".csv", ".xlsx"), asked.start, asked.count)
 
     def decide(self, asked: Decisions) -> Any:
-        review, name = self._made(asked.review, ".xlsx"), self._workspace.reserve("decisions.xlsx")
-        results.write_decisions(review, asked.lines, self._workspace.folder / name)
+        read = partial(typed_value, self._model(self._workspace.path(asked.model)))
+        lines = results.with_decisions(self._made(asked.review, ".xlsx"), asked.lines, read)
+        name = self._workspace.reserve("decisions.xlsx")
+        write_table(lines, self._workspace.folder / name)
         self._workspace.files[name] = "made"
         return {"name": name}
+
+    def value(self, asked: Entry) -> Any:
+        model = self._model(self._workspace.path(asked.model))
+        return {"value": typed_value(model, asked.column, asked.text)}
 
     def profile(self, asked: Move) -> Any:
         model = self._model(self._workspace.path(asked.model))
         view = model.profile_view(asked.case, asked.target, asked.level, first=1)
-        has_commas = any(form.get("decimal") == "," for form in model.formats.values())
-        return view | {"roles": model.schema.roles, "decimal_comma": has_commas}
+        return view | results.profiler_controls(model, view["target"])
 
     def _job(self, request: Request) -> Job:
         if (number := request.path_params["id"]) >= len(self._workspace.jobs):

@@ -1,6 +1,7 @@
-"""A request's rows, with their cells read by the rules of the training file."""
+"""A request's rows, or one typed value, read by the rules of the training file."""
 
 import datetime
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,22 +10,30 @@ from typing import Any
 import polars as pl
 
 from nearwise.errors import InputError, listed, suggestion
-from nearwise.io.grid import Body, Grid
-from nearwise.io.notes import notify_all
+from nearwise.io.entries import read_entries
 from nearwise.io.options import ReadOptions
-from nearwise.io.reading import with_types
 from nearwise.model import TableModel, as_frame
 
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}(T[0-9]{2}:[0-9]{2}(:[0-9]{2})?)?")
 _MAX_WHOLE = 2**63
 _AS_TEXT = object()  # stands for a cell that must be read as a file's would be
-_ABOUT_VALUES = ("decimal", "percent", "date_order", "missing", "not_missing")
 place = "rows[{}]".format
 
 
-class _RequestBody(Body):
-    def place(self, row: int) -> str:
-        return place(self.rows[int(row)])
+def typed_value(model: TableModel, column: str | None, text: str) -> Any:
+    """What was typed for a column, or with None for a plain number. A blank is None."""
+    form = model.formats.get(column or "", {"type": "number"})
+    if form.get("type") not in ("number", "date"):
+        return text.strip() or None
+    cells = pl.Series("value", [text or None], pl.String).to_frame()
+    try:
+        value = read_entries(cells, ReadOptions(), {"value": form}, "The value").table.item()
+    except InputError:  # whose remedies are for a file
+        value = math.nan
+    if isinstance(value, float) and not math.isfinite(value):
+        wanted = "a date, such as 2024-03-28" if form["type"] == "date" else "a number"
+        raise InputError(f"Cannot read {text!r}. Type {wanted}.")
+    return str(value) if isinstance(value, datetime.date) else value
 
 
 class RowReader:
@@ -34,8 +43,7 @@ class RowReader:
     """
 
     def __init__(self, model: TableModel, options: ReadOptions) -> None:
-        schema = model.schema
-        self._options = ReadOptions(**{name: getattr(options, name) for name in _ABOUT_VALUES})
+        schema, self._options = model.schema, options
         self._formats, self._needed = model.formats, dict.fromkeys(schema.needed)
         # An array's columns match by position, so the unused ones must be there too.
         self._blank = dict.fromkeys(schema.needed if schema.named else schema.inputs)
@@ -90,12 +98,10 @@ class RowReader:
 
     def _typed(self, name: str, texts: dict[int, str]) -> list[Any]:
         cells = pl.Series(name, [text or None for text in texts.values()], pl.String).to_frame()
-        # The training file's separator stands for its locale, and so for its reading of 02/03/2024.
-        separator = self._formats.get(name, {}).get("separator") or ","
-        grid = Grid("The request", cells, dialect={"format": "typed", "separator": separator})
-        body = _RequestBody(grid, cells, pl.Series(list(texts)))
-        reading = with_types(body, self._options, self._formats, None)
-        notify_all(reading.notes)
+        rows = list(texts)
+        reading = read_entries(
+            cells, self._options, self._formats, "The request", lambda row: place(rows[row])
+        )
         return reading.table.to_series().to_list()
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import copy_context
 from typing import Any
 
 import msgspec
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,7 +24,8 @@ from nearwise.io.options import ReadOptions
 from nearwise.model import TableModel
 from nearwise.wording import plain
 
-_QUICK_ROWS = 4  # handing so few to a thread would take as long as predicting them
+_QUICK_ROWS = 4  # so few have workers of their own, and so never queue behind a long table
+_QUICK_SECONDS = 0.005  # the longest that the event loop stands still for one of those
 _WORKERS = 2  # each search uses every core already, and more at once would only take memory
 _SEE_DESCRIPTION = "See /openapi.json for what may be sent."
 Endpoint = Callable[[Request], Awaitable[Response]]
@@ -38,17 +41,20 @@ def service(
     answers = _Answers(model, RowReader(model, options or ReadOptions()))
     blank = dict.fromkeys(model.schema.needed)
     _with_notices(answers.predict, Predict([plain(blank | model.typical_case())]))
-    workers = asyncio.Semaphore(_WORKERS)
+    quick, long = ThreadPoolExecutor(_WORKERS), ThreadPoolExecutor(_WORKERS)
 
     def posted(kind: type, answer: Callable[[Any], dict[str, Any]]) -> Endpoint:
         decoder: Any = msgspec.json.Decoder(kind)
 
         async def endpoint(request: Request) -> Response:
             asked = await decoded(request, decoder, MAX_BYTES, _SEE_DESCRIPTION)
-            if kind is Predict and len(asked.rows) <= _QUICK_ROWS and not asked.checks:
-                return _with_notices(answer, asked)
-            async with workers:
-                return await run_in_threadpool(_with_notices, answer, asked)
+            is_quick = kind is Predict and len(asked.rows) <= _QUICK_ROWS and not asked.checks
+            workers = quick if is_quick else long
+            future = workers.submit(copy_context().run, _with_notices, answer, asked)
+            if is_quick:  # Waiting in place is cheaper than being woken through the loop.
+                with suppress(TimeoutError):
+                    return future.result(_QUICK_SECONDS)
+            return await asyncio.wrap_future(future)
 
         return endpoint
 

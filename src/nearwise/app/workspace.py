@@ -3,6 +3,7 @@
 The page keeps nothing of its own, so a reload loses nothing.
 """
 
+import filecmp
 import re
 import shlex
 import shutil
@@ -58,6 +59,7 @@ class Workspace:
     ) -> None:
         self.folder, self.commands, self._run_command = folder, commands, run_command
         self.files: dict[str, str] = {}  # by name, whether it was "brought" or "made"
+        self.originals: dict[str, str] = {}  # of those that were brought, the user's own names
         self.jobs: list[Job] = []
         self.draft: dict[str, Any] = {}
         self._taken: set[str] = set()
@@ -76,6 +78,22 @@ class Workspace:
             name = next(name for name in names if name.casefold() not in self._taken)
             self._taken.add(name.casefold())
         return name
+
+    def keep(self, name: str, original: str) -> str:
+        """Take in a file that was written under a reserved name, unless it was brought before."""
+        for other, its_original in list(self.originals.items()):
+            if its_original == original and filecmp.cmp(
+                self.path(other), self.folder / name, False
+            ):
+                self.release(name)
+                return other
+        self.files[name], self.originals[name] = "brought", original
+        return name
+
+    def release(self, name: str) -> None:
+        """Delete what was written under a reserved name, and free that for the next try."""
+        (self.folder / name).unlink(missing_ok=True)
+        self._taken.discard(name.casefold())
 
     def known(self, name: str) -> str:
         if name not in self.files:
@@ -122,10 +140,8 @@ class Workspace:
         self._worker.kill()
 
     def _discard(self, job: Job) -> None:
-        """Free the names of its outputs, for the next try."""
         for name in job.outputs.values():
-            (self.folder / name).unlink(missing_ok=True)
-            self._taken.discard(name.casefold())
+            self.release(name)
 
     def _run(self, job: Job, task: Callable[..., Outcome]) -> None:
         def progress(stage: str, done: float, total: float | None) -> None:
@@ -178,7 +194,7 @@ def _bring(workspace: Workspace, file: Path) -> None:
         shutil.copyfile(file, workspace.folder / name)
     except OSError as error:
         raise InputError(f"Cannot open {file}: {error.strerror}.") from None
-    workspace.files[name], workspace.draft["first"] = "brought", name
+    workspace.draft["first"] = workspace.keep(name, file.name)
 
 
 def _interrupt(*_: Any) -> None:

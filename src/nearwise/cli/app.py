@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _SERVERS = ("app", "serve")
 _WITHHELD = ("scheduler",)  # no request may point this machine at another
-_WRITTEN = ("output", "model", "report", "predictions", "review", "chart", "plot")
+_READ = ("corrections", "query")  # any other file gets a new name, so that none is overwritten
 _CHOICES = {
     "weights": params.WEIGHTS,
     "summary": params.SUMMARIES,
@@ -79,7 +79,7 @@ def _option(argument: Argument) -> "Option":
     name, types = argument.name.removeprefix("--"), set(_types(argument.hint))
     kind = "flag" if types == {bool} else "text"
     if Path in types:
-        kind = "output" if name in _WRITTEN else "input"
+        kind = "input" if name in _READ else "output"
     default = argument.field_info.default
     groups: Any = argument.parameter.group
     return Option(

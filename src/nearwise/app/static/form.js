@@ -11,13 +11,15 @@ const LABELS = {
   id: "ID", features: "Use only", exclude: "Leave out", p: "Minkowski power", "random-state": "Seed",
   "n-jobs": "Threads", "skip-top": "Lines above the table", "skip-bottom": "Rows below the table",
   "skip-line": "Lines to skip", header: "First row has names", decimal: "Decimal mark", missing: "Means missing",
+  set: "A column that the file lacks", interval: "Share of outcomes in the range", "within-km": "Within kilometres",
   lower: "Lower limit", upper: "Upper limit", compare: "Compare with", query: "Rows to look up",
 };
 const CHOICES = {
   regression: "Amounts", classification: "Classes", dmy: "Day first", mdy: "Month first", ymd: "Year first",
   fraction: "12% is 0.12", points: "12% is 12",
 };
-const FLAG = /(--[a-z][a-z-]*[a-z](?:[ =](?:'[^']*'|[^\s,;]*[^\s,;.]))?)/;
+const FLAG = /(--[a-z][a-z-]*[a-z](?:[ =](?:'[^']*'(?:"'"'[^']*')*|[^\s,;]*[^\s,;.]))?)/;
+const OF_CELLS = ["missing", "not-missing"]; // whose remedies always give a value, and it may be any word
 
 export const labelOf = (name) => LABELS[name] ?? sentence(name);
 export const settingInWords = (name, value) => (value === true ? labelOf(name)
@@ -41,7 +43,7 @@ export function form(id, options, values, { columns = [], error = "", after = (s
     const { name } = option;
     const own = { id: `${id}-${name}`, "aria-describedby": `${id}-${name}-help`, "aria-invalid": named.has(name), "aria-label": null };
     const put = (value) => set(values, { [name]: value });
-    const help = h("p.help", { id: own["aria-describedby"] }, option.help.replace(" May be repeated.", ""));
+    const help = h("p.help", { id: own["aria-describedby"] }, option.help.replace(/ (May be repeated|Repeat it for several)\./, ""));
     if (option.kind === "flag" && option.default != null) {
       const onchange = ({ target }) => put(target.checked === option.default ? null : target.checked);
       return h("div.field", h("label.tick", h("input", { ...own, type: "checkbox", checked: values[name] ?? option.default, onchange }), labelOf(name)), help);
@@ -60,9 +62,9 @@ export function form(id, options, values, { columns = [], error = "", after = (s
     const [, flag, typed = ""] = text.match(/^--([a-z-]+)(?:[ =](.*))?$/s);
     const option = byName.get(flag) ?? byName.get(flag.replace(/^no-/, ""));
     if (!option) return text;
-    let value = typed.replace(/^'(.*)'$/s, "$1");
+    let value = typed.replace(/^'(.*)'$/s, "$1").replaceAll(`'"'"'`, "'"); // as a shell would
     const isValue = option.kind !== "flag"
-      && (value !== typed || /^-?\d/.test(value) || [...option.choices, ...columns, "row", "balanced", "comma", "point"].includes(value));
+      && (value !== typed || (typed && OF_CELLS.includes(option.name)) || /^-?\d/.test(value) || [...option.choices, ...columns, "row", "balanced", "comma", "point"].includes(value));
     if (!isValue) value = option.kind === "flag" ? flag === option.name : null;
     const apply = () => {
       if (value != null) set(values, { [option.name]: option.many ? [...new Set([...values[option.name] ?? [], value])] : value });

@@ -1,7 +1,7 @@
 // The pieces that screens are made of.
 
 import { h } from "./dom.js";
-import { attempt, cancel, fileLink, finished, isActive, isDone, jobOf, redraw, set, start, state, upload } from "./store.js";
+import { ask, attempt, cancel, fileLink, finished, isActive, isDone, jobOf, redraw, set, start, state, upload } from "./store.js";
 import { ofTarget, resultsOf } from "./work.js";
 
 const SLOW_SECONDS = 20;
@@ -48,8 +48,12 @@ export function given(value) {
   return isTyped ? value.toLocaleString("en", { maximumSignificantDigits: 10, useGrouping: Math.abs(value) >= 1e4 }) : amount(value);
 }
 
-/** A cell of a table of predictions. */
-export const predicted = (column, value) => (column.startsWith("probability_") && typeof value === "number" ? percent(value) : given(value));
+/** A function that words a column's estimates, all with the decimals that a typical one needs. */
+export function aligned(values) {
+  const sizes = values.filter((value) => typeof value === "number" && value).map(Math.abs).sort((a, b) => a - b);
+  const decimals = Math.min(20, Math.max(0, 3 - Math.floor(Math.log10(sizes[sizes.length >> 1] ?? 1))));
+  return (value) => (typeof value === "number" ? value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals }) : given(value));
+}
 
 // Layout
 
@@ -82,6 +86,37 @@ export const segments = (name, pairs, value, onpick) => h("div.segments", { role
 
 export const tick = (text, checked, onpick) => h("label.tick",
   h("input", { type: "checkbox", checked, onchange: (event) => onpick(event.target.checked) }), text);
+
+const entries = new Map(); // by place, what was typed but not yet taken, and any error
+let lastEntry = Promise.resolve();
+
+/** It resolves once all that was typed has been read, to whether all of it could be. */
+export const entered = () => lastEntry.then(() => !document.querySelector(".entry [aria-invalid=true]"));
+
+/** A box for a value of a model's `column`. The server reads it as the training file's cells were. */
+export function entry(name, model, column, value, put, more = {}) {
+  const place = JSON.stringify([model, name]);
+  if (entries.get(place)?.over !== value) entries.delete(place); // it has been set another way
+  const { text, error } = entries.get(place) ?? {};
+  const read = async (typed) => {
+    try {
+      put((await ask("value", { model, column, text: typed })).value);
+      entries.delete(place);
+    } catch (mistake) {
+      entries.set(place, { text: typed, over: value, error: mistake.message });
+    }
+    redraw();
+  };
+  const onchange = ({ target }) => {
+    const typed = target.value;
+    entries.set(place, { text: typed, over: value });
+    redraw();
+    lastEntry = lastEntry.then(() => read(typed));
+  };
+  const shown = typeof value === "number" ? String(Number(value.toPrecision(10))) : given(value);
+  return h("div.entry", h("input", { "aria-label": name, value: text ?? shown, "aria-invalid": Boolean(error), autocomplete: "off", onchange, ...more }),
+    error && h("p.help", { role: "alert" }, error));
+}
 
 export const targetChoice = (summary) => summary?.targets && choice("Target",
   resultsOf(summary).map(({ target }) => [target, target]), ofTarget(summary).target, (target) => set(state.draft, { target }));
@@ -124,7 +159,8 @@ export const waiting = (doing) => h("div.busy", h("strong", { role: "status" }, 
 /** How a job stands, unless it is done. `word` turns an error's remedies into controls. */
 export function standing(job, doing, word = (text) => text) {
   if (!job || isDone(job)) return null;
-  if (job.status === "failed") return note("error", job.error.split("\n").map((line) => h("p", word(line))));
+  if (job.status === "failed") return note("error", job.error.split("\n").map((line) => h("p", word(line))),
+    job.id == null && button("Try again", () => start(job.order), "text")); // the server never took it
   if (job.status === "cancelled") return note("info", "Cancelled. Nothing was changed. ", button("Start again", () => start(job.order), "text"));
   const seconds = job.began ? Math.max(0, Math.round(Date.now() / 1000 - job.began)) : 0;
   const detail = job.status === "waiting" && state.jobs.some((each) => each?.status === "running") ? "Waiting for earlier work" : `${seconds} s`;

@@ -4,7 +4,7 @@
 const POLL_MS = 250;
 const CLOSED = "nearwise does not answer. If it was closed, start it again and open its new link.";
 
-export const state = { commands: {}, files: {}, jobs: [], draft: {}, trouble: {}, offline: "" };
+export const state = { commands: {}, files: {}, originals: {}, jobs: [], draft: {}, trouble: {}, offline: "" };
 let draw = () => {};
 let isDue = false;
 
@@ -92,6 +92,7 @@ export function upload(file, progress) {
     request.onload = () => {
       if (request.status !== 200) return reject(new Error(request.response?.error));
       state.files[request.response.name] = "brought";
+      state.originals[request.response.name] = file.name;
       resolve(request.response.name);
     };
     request.send(file);

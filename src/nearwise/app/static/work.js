@@ -22,9 +22,16 @@ export const inspection = (table = tables()[0]) => need({ command: "inspect", fi
 export const columnNames = () => (tables().length && inspection().result?.columns.map((column) => column.name)) || [];
 
 export function open(name) {
-  if (!isModel(name)) return set(state.draft, { tables: [name] });
-  set(state.draft, { model: name });
-  go("results");
+  if (isModel(name)) {
+    set(state.draft, { model: name });
+    return go("results");
+  }
+  // A file that was mended and brought again keeps its settings, but not decisions on its old rows.
+  if (tables().length && name !== tables()[0] && state.originals[name] === state.originals[tables()[0]]) {
+    set(reading(name), structuredClone(reading()));
+    set(part("settings", name), { ...structuredClone(settings()), corrections: null });
+  }
+  set(state.draft, { tables: [name] });
 }
 
 // Models
@@ -54,6 +61,9 @@ export function choicesOf(job) {
   return Object.fromEntries(Object.entries(job.order.options).filter(([name]) => options[name].kind !== "output" && name !== "json"));
 }
 
+/** The order that fits a model again, for these files that only `fit` writes. */
+export const refitFor = (job, outputs) => ({ command: "fit", files: job.order.files, options: { ...choicesOf(job), ...outputs } });
+
 export async function fit(files, choices) {
   const options = { ...choices, model: `${stem(choices.target[0]).replace(/[/\\]/g, "-")}-model.nearwise`, json: true };
   const job = await start({ command: "fit", files, options });
@@ -64,6 +74,6 @@ export async function fit(files, choices) {
 export function reportOrder(chosen, rows = true) {
   const [made, output] = [fitOf(chosen), `${stem(chosen.name)}-report.html`];
   const choices = made ? choicesOf(made) : {};
-  if (choices.compare || choices.segment) return { command: "fit", files: made.order.files, options: { ...choices, rows, report: output } };
+  if (choices.compare || choices.segment) return refitFor(made, { rows, report: output });
   return { command: "report", files: [chosen.name], options: { rows, output } };
 }

@@ -22,7 +22,8 @@ export function data() {
   // The last reading stays while the next is made, so that the control in use stays too.
   const found = isActive(job) ? lastRead[name] : (lastRead[name] = job.result);
   const { fields, word } = readingForm(name, job);
-  const size = found && [counted(found.rows, "row"), counted(found.columns.length, "column"), found.sheet && `sheet “${found.sheet}”`];
+  const size = found && [counted(found.rows, "row"), counted(found.columns.length, "column"), found.sheet && `sheet “${found.sheet}”`,
+    more.length && `and ${counted(more.length, "more file")}`];
   return [
     heading(name, size && size.filter(Boolean).join(" · "), fileButton("table", "Open another file", open), found && link("Choose what to predict", "setup", "primary")),
     standing(job, "Reading the file", word),
@@ -34,7 +35,7 @@ export function data() {
     found && card("First rows", "As the model will see them.", preview(found)),
     found && card("More rows in other files", "Files with the same columns are fitted as one table.", h("div.actions",
       more.map((other) => button([other, icon("cross")], () => set(state.draft, { tables: tables().filter((each) => each !== other) }), "", { "aria-label": `Remove ${other}` })),
-      fileButton("more", "Add a file", (other) => (isModel(other) ? open(other) : set(state.draft, { tables: [...tables(), other] }))))),
+      fileButton("more", "Add a file", (other) => (isModel(other) ? open(other) : set(state.draft, { tables: [...new Set([...tables(), other])] }))))),
   ];
 }
 

@@ -3,7 +3,7 @@
 import { h } from "../dom.js";
 import { card, command, download, heading, icon, link, note, saved } from "../parts.js";
 import { isDone, state, stem } from "../store.js";
-import { choicesOf, fitOf, label, reportOrder, sharedWith } from "../work.js";
+import { fitOf, label, refitFor, reportOrder, sharedWith } from "../work.js";
 import { predictOrder, predictionFiles } from "./predict.js";
 
 const item = (picture, title, text, ...actions) => h("article.item",
@@ -11,12 +11,14 @@ const item = (picture, title, text, ...actions) => h("article.item",
 
 export function downloads(chosen) {
   const made = fitOf(chosen);
-  const ownRows = (format) => ({ command: "fit", files: made.order.files, options: { ...choicesOf(made), predictions: `${stem(made.order.files[0])}-fitted.${format}` } });
+  const ownRows = (format) => refitFor(made, { predictions: `${stem(made.order.files[0])}-fitted.${format}` });
+  const effects = (format) => refitFor(made, { relativities: `${stem(chosen.name)}-effects.${format}` });
   const rows = predictOrder(chosen, "csv");
   const sheets = (format) => ({ command: "explain", files: rows.files, options: { ...sharedWith("explain", rows.options), output: `comparables.${format}` } });
   const decisions = made?.order.options.corrections;
   const uses = (job) => job === chosen.job || (job.order.files[0] === chosen.name && job.line && !["explain", "optimize"].includes(job.order.command));
-  const lines = state.jobs.filter((job) => isDone(job) && uses(job)).map((job) => job.line);
+  const jobs = state.jobs.filter((job) => isDone(job) && uses(job));
+  const renamed = [...new Set(jobs.flatMap((job) => job.order.files))].filter((name) => (state.originals[name] ?? name) !== name);
   return [
     heading("Take it away", label(chosen.name)),
     note("info", "Nothing is kept once nearwise is closed, so download what you need."),
@@ -29,7 +31,10 @@ export function downloads(chosen) {
       rows && item("tick", "Sheets of comparable cases", "A page for each new row, which shows how its prediction adds up. For one row, press Why? beside it.",
         download("Workbook", sheets("xlsx")), download("Pages", sheets("html"))),
       made && item("table", "Predictions of the training rows", "Each row as predicted from the others, to check in your own way.", download("CSV", ownRows("csv")), download("Excel", ownRows("xlsx"))),
+      made && item("curve", "Each column's effect", "A table of relativities: what each value adds to a prediction, or multiplies it by.",
+        download("CSV", effects("csv")), download("Excel", effects("xlsx"))),
       decisions && item("flag", "Your review decisions", "The command below needs this file beside the table.", saved("Decisions", decisions))),
-    lines.length > 0 && card("Repeat this work", "Run these commands in the folder that holds your files.", command(lines.join("\n"))),
+    jobs.length > 0 && card("Repeat this work", "Run these commands in the folder that holds your files.", command(jobs.map((job) => job.line).join("\n")),
+      renamed.map((name) => h("p.quiet", `${name} stands for the ${state.originals[name]} that you brought. Put its own name there.`))),
   ];
 }

@@ -1,8 +1,8 @@
 // Find the settings that give the best outcome, among those that the data support.
 
 import { h } from "../dom.js";
-import { amount, button, choice, download, given, icon, notices, percent, repeat, standing } from "../parts.js";
-import { finished, isActive, isDone, jobOf, set, start } from "../store.js";
+import { amount, button, choice, download, entered, entry, given, icon, notices, percent, repeat, standing } from "../parts.js";
+import { finished, isActive, isDone, jobOf, part, set, start } from "../store.js";
 
 const OF_AMOUNTS = [["max", "The highest outcome"], ["min", "The lowest outcome"], ["value", "A wanted value"], ["limits", "Least chance of missing limits"]];
 const OF_CLASSES = [["max", "The highest chance"], ["min", "The lowest chance"], ["value", "A wanted chance"]];
@@ -13,31 +13,41 @@ export function typed(option, values, view, own) {
   return { target: view.target, ...(items.length && { [option]: items }), ...(view.decimal_comma && { decimal: "point" }), ...(own.level && { interval: String(own.level) }) };
 }
 
+/** The columns that a search never moves, and so need no lock. */
+export const neverMoved = (view) => [...view.texts, view.roles.time, view.roles.exposure, view.roles.offset].filter(Boolean);
+
+let standsFor = () => null; // the order that the card now shows, which a typed value may still change
+
 export function finder(chosen, view, values, own, move) {
   const isClass = view.classes.length > 0;
-  const [aim, locked, of] = [own.aim ?? "max", own.locked ?? [], view.classes.map(String).includes(own.of) ? own.of : String(view.classes.at(-1))];
-  const goal = aim === "limits" ? { lower: own.lower, upper: own.upper } : { goal: aim === "value" ? own.value : aim };
-  const stated = Object.entries(goal).filter(([, value]) => value);
-  const fixed = Object.fromEntries(locked.map((name) => [name, values[name]]));
-  const order = { command: "optimize", files: [chosen.name], options: { ...Object.fromEntries(stated), ...(isClass && { of }), ...typed("fixed", fixed, view, own), json: true } };
-  const job = own.search && jobOf(own.search);
-  const apply = (answer) => move(Object.fromEntries(Object.keys(view.case).filter((name) => name in answer).map((name) => [name, typeof answer[name] === "string" ? given(answer[name]) : answer[name]])));
-  const find = async () => {
-    if (isActive(job)) return;
-    set(own, { search: order });
-    const found = await finished(await start(order));
-    if (isDone(found)) apply(found.result.settings[0]);
+  const wish = part("finder", chosen.name, view.target);
+  const [aim, locked, of] = [wish.aim ?? "max", own.locked ?? [], wish.of ?? String(view.classes[view.positive])];
+  const stated = () => Object.entries(aim === "limits" ? { lower: wish.lower, upper: wish.upper } : { goal: aim === "value" ? wish.value : aim })
+    .filter(([, value]) => value != null).map(([name, value]) => [name, String(value)]);
+  standsFor = () => {
+    const fixed = [...locked, ...neverMoved(view).filter((name) => name in (own.case ?? {}))].map((name) => [name, { ...view.case, ...own.case }[name]]);
+    return { command: "optimize", files: [chosen.name], options: { ...Object.fromEntries(stated()), ...(isClass && { of }), ...typed("fixed", Object.fromEntries(fixed), view, own), json: true } };
   };
-  const number = (name, text) => h("label.field", h("span", text), h("input", { inputmode: "decimal", value: own[name] ?? "", oninput: (event) => set(own, { [name]: event.target.value }) }));
+  const job = stated().length > 0 && jobOf(standsFor()); // so that answers to another question never show
+  const apply = (answer) => move(Object.fromEntries(Object.keys(view.case).filter((name) => name in answer && !locked.includes(name) && !neverMoved(view).includes(name))
+    .map((name) => [name, typeof answer[name] === "string" ? given(answer[name]) : answer[name]])));
+  const find = async () => {
+    if (isActive(job) || !await entered()) return;
+    if (!stated().length) return document.querySelector(".finder input").focus();
+    const found = await finished(await start(standsFor()));
+    if (isDone(found) && found === jobOf(standsFor())) apply(found.result.settings[0]);
+  };
+  const number = (name, text) => h("label.field", h("span", text),
+    entry(text, chosen.name, isClass ? null : view.target, wish[name], (value) => set(wish, { [name]: value }), { inputmode: "decimal" }));
   return h("aside.card.launch.finder",
     h("h2", "Find the settings"),
     h("p.quiet", "Only combinations that are like your real cases are tried."),
-    h("label.field", h("span", "Goal"), choice("Goal", isClass ? OF_CLASSES : OF_AMOUNTS, aim, (picked) => set(own, { aim: picked }))),
-    isClass && h("label.field", h("span", "Of the class"), choice("Of the class", view.classes.map((name) => [name, name]), of, (picked) => set(own, { of: picked }))),
-    aim === "value" && number("value", isClass ? "Chance, from 0 to 1" : `Wanted ${view.target}`),
+    h("label.field", h("span", "Goal"), choice("Goal", isClass ? OF_CLASSES : OF_AMOUNTS, aim, (picked) => set(wish, { aim: picked }))),
+    isClass && h("label.field", h("span", "Of the class"), choice("Of the class", view.classes.map((name) => [name, name]), of, (picked) => set(wish, { of: picked }))),
+    aim === "value" && number("value", isClass ? "Wanted chance, such as 80%" : `Wanted ${view.target}`),
     aim === "limits" && h("div.fields.two", number("lower", "Lower limit"), number("upper", "Upper limit")),
     h("p.help.locks", icon("locked"), locked.length ? `Kept as set: ${locked.join(", ")}` : "Lock any column that you cannot change."),
-    button("Find the settings", find, "primary wide", { disabled: !stated.length, "aria-busy": isActive(job) }),
+    button("Find the settings", find, "primary wide", { "aria-busy": isActive(job) }),
     standing(job, "Searching"), notices(job), isDone(job) && answers(job, view, values, apply));
 }
 

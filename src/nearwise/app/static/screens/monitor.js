@@ -2,9 +2,9 @@
 
 import { h } from "../dom.js";
 import { form } from "../form.js";
-import { amount, button, card, counted, download, dropZone, fileButton, fold, heading, note, notices, percent, records, repeat, standing, table } from "../parts.js";
+import { amount, button, card, counted, download, dropZone, fileButton, fold, heading, note, notices, percent, records, repeat, standing, table, targetChoice } from "../parts.js";
 import { isActive, isDone, jobOf, need, part, set, start, state, stem } from "../store.js";
-import { label, optionsOf, reading, resultsOf, summaryOf } from "../work.js";
+import { label, ofTarget, optionsOf, reading, resultsOf, summaryOf } from "../work.js";
 import { readingForm } from "./data.js";
 
 export function monitor(chosen) {
@@ -14,18 +14,19 @@ export function monitor(chosen) {
     return [heading("Monitor the model", "See whether recent rows are still like those that it learned from, and whether it still predicts them well."),
       dropZone("recent", "Drop recent rows here", "With their outcomes, if you have them.", bring)];
   }
-  const columns = Object.keys(summaryOf(chosen).result?.columns ?? {});
-  const step = (command, outputs = {}) => {
+  const summary = summaryOf(chosen).result;
+  const columns = Object.keys(summary?.columns ?? {});
+  const step = (command, fixed = {}) => {
     const values = part(command, chosen.name);
-    const order = { command, files: [chosen.name, file], options: { ...reading(file), ...values, ...outputs, json: true } };
+    const order = { command, files: [chosen.name, file], options: { ...reading(file), ...values, ...fixed, json: true } };
     const job = command === "drift" ? need(order) : jobOf(order);
-    const own = form(command, optionsOf(command, "Parameters", "Pricing tables"), values, { columns, error: job?.error });
+    const own = form(command, optionsOf(command, "Parameters", "Pricing tables").filter(({ name }) => name !== "target"), values, { columns, error: job?.error });
     return { order, job, word: own.word, more: h("div", fold("Settings", own.fields(), own.columns), repeat(job)) };
   };
-  const watch = step("drift");
+  const watch = step("drift", summary?.targets && { target: ofTarget(summary).target });
   const read = readingForm(file, watch.job, columns);
   return [
-    heading("Monitor the model", `${file}, against ${label(chosen.name)}`, fileButton("recent", "Other rows", bring)),
+    heading("Monitor the model", `${file}, against ${label(chosen.name)}`, targetChoice(summary), fileButton("recent", "Other rows", bring)),
     card("Has the data changed?", null, standing(watch.job, "Comparing the rows", read.word) ?? drift(watch), notices(watch.job, read.word), read.fields, watch.more),
     scores(step("evaluate")),
     update(step("update", { output: `${stem(chosen.name)}-updated.nearwise` }), chosen),

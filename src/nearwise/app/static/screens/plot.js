@@ -4,7 +4,8 @@ import { h } from "../dom.js";
 import { given } from "../parts.js";
 
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [240, 158, 38, 232, 6, 138];
-const LETTERS = 36; // that fit along the axis
+const [LETTERS, CAPITALS] = [36, 27]; // that fit along the axis
+const FEWEST_LETTERS = 5; // of a label that is cut short
 const DAY_MS = 86_400_000;
 const KEYS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -5, PageUp: 5, Home: -Infinity, End: Infinity };
 
@@ -39,11 +40,12 @@ function brief(value, marks) {
 function axisOf({ kind, curve: { value: values } }) {
   if (kind !== "number" && kind !== "date") {
     const width = (RIGHT - LEFT) / values.length;
-    const room = Math.floor(LETTERS / values.length);
+    const room = Math.floor((values.some((value) => /\p{Lu}{3}/u.test(value)) ? CAPITALS : LETTERS) / values.length);
     const short = (text) => (text.length > room ? `${text.slice(0, room - 1)}…` : text);
+    const isLegible = room >= FEWEST_LETTERS || values.every((value) => given(value).length <= room);
     const x = (value) => (values.includes(value) ? LEFT + width * (values.indexOf(value) + 0.5) : null);
     const at = (place) => values[Math.min(values.length - 1, Math.floor((place - LEFT) / width))];
-    return { x, at, labels: values.map((value) => [x(value), given(value)]).filter(([, text]) => room > 2 || text.length <= room).map(([place, text]) => [place, short(text)]) };
+    return { x, at, labels: isLegible ? values.map((value) => [x(value), short(given(value))]) : [[(LEFT + RIGHT) / 2, "Drag, or choose from the list"]] };
   }
   const measure = kind === "date" ? (value) => Date.parse(value?.length > 10 ? `${value.replace(" ", "T")}Z` : value) : (value) => value ?? NaN;
   const [low, high] = [values[0], values.at(-1)].map(measure);

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { both, form } from "../form.js";
-import { badge, card, download, dropZone, fileButton, fold, heading, note, notices, pager, predicted, repeat, sentence, standing, table, waiting } from "../parts.js";
+import { aligned, badge, card, download, dropZone, fileButton, fold, given, heading, note, notices, pager, percent, repeat, sentence, standing, table, waiting } from "../parts.js";
 import { isDone, need, part, rowsOf, set, state, stem } from "../store.js";
 import { label, ofTarget, optionsOf, reading, sharedWith, summaryOf } from "../work.js";
 import { readingForm } from "./data.js";
@@ -62,12 +62,19 @@ function lines(job, summary) {
     return raised.size ? h("div.badges", [...raised].map((flag) => badge(FLAGS[flag], "warning"))) : badge("Passed", "good");
   };
   const title = (at) => (at < own ? page.columns[at] : page.columns[at].startsWith("probability_") ? `Chance ${page.columns[at].slice(12).replace("out_of_spec", "past a limit")}` : sentence(page.columns[at]));
+  const wordings = places.map((at) => {
+    if (page.columns[at].startsWith("probability_")) return (value) => (typeof value === "number" ? percent(value) : given(value));
+    return aligned(page.rows.map((row) => row[at]));
+  });
+  // The user's own cells and the names of classes appear as they were written.
+  const isClass = Boolean(ofTarget(summary).classes);
+  const cell = (line, at) => (at < own || (isClass && page.columns[at].startsWith("prediction")) ? given(page.written[line][at]) : wordings[at](page.rows[line][at]));
   const { output, ...options } = sharedWith("explain", job.order.options);
   const number = (row) => h("span.row", row, whyButton(`Explain row ${row}`, job.order.files, { ...options, row: [String(row)] }));
   return h("section.card.flush",
     table("Predictions", ["Row", ...shown.map((at) => (at === null ? "Checks" : title(at)))],
       page.rows.map((row, line) => [number(page.start + line + 1),
-        ...shown.map((at) => (at === null ? checks(row) : predicted(page.columns[at], row[at])))]),
+        ...shown.map((at) => (at === null ? checks(row) : cell(line, at)))]),
       { columnClasses: [, ...shown.map((at) => (at === own ? "added main" : at === null || at > own ? "added" : ""))] }),
     pager(PAGE, page, (start) => set(view, { start })));
 }

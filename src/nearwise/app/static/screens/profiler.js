@@ -1,10 +1,10 @@
 // The profiler: one case, its prediction as each column moves, and the real rows nearest it.
 
 import { h } from "../dom.js";
-import { amount, badge, button, card, choice, download, given, heading, icon, note, percent, table, targetChoice, tick, trouble, waiting } from "../parts.js";
-import { ask, attempt, latest, part, set } from "../store.js";
+import { amount, badge, button, card, choice, download, entry, given, heading, icon, note, percent, table, targetChoice, tick, trouble, waiting } from "../parts.js";
+import { ask, attempt, latest, part, set, state } from "../store.js";
 import { ofTarget, summaryOf } from "../work.js";
-import { finder, typed } from "./finder.js";
+import { finder, neverMoved, typed } from "./finder.js";
 import { plot, sharedScale } from "./plot.js";
 import { whyButton } from "./why.js";
 
@@ -35,9 +35,19 @@ export function profiler(chosen) {
 
   const { view } = shown;
   const values = { ...view.case, ...own.case };
-  const move = (changes) => set(own, { case: { ...own.case, ...changes } });
+  const move = (changes) => {
+    const partners = Object.keys(changes).flatMap((name) => together(view, name)).map((name) => [name, view.case[name]]);
+    set(own, { case: { ...Object.fromEntries(partners), ...own.case, ...changes } });
+  };
+  const control = (name) => {
+    const put = (value) => move({ [name]: value });
+    const levels = Object.hasOwn(view.levels, name) && view.levels[name];
+    if (!levels) return entry(name, chosen.name, name, values[name], put, { placeholder: "Missing" });
+    return choice(name, [...levels.map((level, at) => [at, given(level)]), [-1, "(missing)"]], levels.indexOf(values[name]), (at) => put(levels[at] ?? null));
+  };
   const lines = linesOf(view);
-  const hasRange = !view.classes.length && !own.bare;
+  // Single claims or faults vary so much more than their rate that their range would flatten every curve.
+  const hasRange = !view.classes.length && !(own.bare ?? view.roles.exposure);
   const swing = (panel) => Math.max(...lines.map(({ key }) => Math.max(...panel.curve[key]) - Math.min(...panel.curve[key])));
   shown.order ??= view.panels.toSorted((a, b) => swing(b) - swing(a)).map((panel) => panel.column);
   const byName = new Map(view.panels.map((panel) => [panel.column, panel]));
@@ -47,21 +57,21 @@ export function profiler(chosen) {
   const heights = panels.flatMap(({ curve }) => [...lines.map(({ key }) => curve[key]), hasRange ? ranges(curve) : []].flat(2));
   shown.scale = sharedScale(heights.filter((height) => height != null), shown.scale);
   const style = { lines, hasRange, scale: shown.scale, isShare: view.classes.length > 0, prediction: view.prediction };
-  const others = Object.keys(view.case).filter((name) => !byName.has(name));
+  const others = [...Object.keys(view.case), ...view.texts].filter((name) => !byName.has(name));
   const picture = { command: "profile", files: [chosen.name], options: { ...typed("set", own.case ?? {}, view, own), plot: "profile.png" } };
   return [
     title(download("Picture", picture)),
     h("div.with-aside.profiler",
       h("div.stack",
-        readout(view, own, lines), trouble("profile"),
+        readout(view, own, lines, hasRange),
         !panels.length && note("info", "The model has no number, date or category that varies, so there is nothing to move."),
         h("div.panels", panels.map((panel) => h("section.panel", { key: panel.column },
-          h("header", h("h2", { title: panel.column }, panel.column), lock(panel.column, own)),
+          h("header", h("h2", { title: panel.column }, panel.column), lock(panel.column, view, own)),
           plot(panel, values[panel.column], style, (value) => move({ [panel.column]: value })),
-          control(panel, values[panel.column], (value) => move({ [panel.column]: value }))))),
+          control(panel.column)))),
         shown.order.length > MAX_PANELS && button(own.all ? "Show only those that matter most" : `Show all ${shown.order.length} columns`, () => set(own, { all: !own.all })),
-        others.length > 0 && card("Other values", null, h("div.fields", others.map((name) => h("div.field", h("div.spread", h("span", name), lock(name, own)),
-          control({ column: name, kind: typeof view.case[name] === "string" ? "text" : "number" }, values[name], (value) => move({ [name]: value })))))),
+        others.length > 0 && card("Other values", null, h("div.fields", others.map((name) => h("div.field", h("div.spread", h("span", name), lock(name, view, own)),
+          control(name))))),
         nearest(view, values, whyButton("Explain this case", [chosen.name], typed("set", values, view, {}), "Explain this prediction"))),
       finder(chosen, view, values, own, move)),
   ];
@@ -71,16 +81,18 @@ export function profiler(chosen) {
 function linesOf(view) {
   if (!view.classes.length) return [{ key: "prediction", name: "Prediction" }];
   const lines = view.classes.map((name) => ({ key: `probability_${name}`, name: `Chance of ${name}` }));
-  shown.lines ??= lines.length === 2 ? [lines[1]] : lines.toSorted((a, b) => view.prediction[b.key] - view.prediction[a.key]).slice(0, MAX_CLASSES);
+  if (!shown.lines?.some(({ key }) => key === `probability_${view.prediction.prediction}`)) shown.lines = null;
+  shown.lines ??= lines.length === 2 ? [lines[view.positive]] : lines.toSorted((a, b) => view.prediction[b.key] - view.prediction[a.key]).slice(0, MAX_CLASSES);
   return shown.lines;
 }
 
-function readout(view, own, lines) {
+function readout(view, own, lines, hasRange) {
   const { prediction, lower, upper, supported, rate } = view.prediction;
   const isAmount = !view.classes.length;
   const spread = (shown.scale.high - shown.scale.low) / 10;
   const per = rate != null && view.roles.exposure && ` for ${view.roles.exposure} = ${given(view.case[view.roles.exposure])}`;
   const level = choice("Share of outcomes in the range", LEVELS.map((each) => [each, `${100 * each}%`]), own.level ?? 0.9, (picked) => set(own, { level: Number(picked) }));
+  if (state.trouble.profile) return h("section.card.readout", trouble("profile")); // and no number of an earlier case
   return h("section.card.readout",
     h("div.numbers",
       h("div", h("p.quiet", `Predicted ${view.target}`, per), h("output.figure", { id: "prediction" }, isAmount ? amount(prediction, spread) : given(prediction))),
@@ -88,25 +100,19 @@ function readout(view, own, lines) {
         : lines.map(({ key, name }, at) => h("div", h("p.quiet", h("i.key", { class: `line-${at}` }), name), h("p.second", percent(view.prediction[key])))),
       supported ? badge([icon("tick"), "Within the data"], "good") : badge([icon("warning"), "No real cases are like this"], "warning")),
     h("div.legend",
-      isAmount && [h("span", h("i.key.line-0"), "Prediction"), tick([h("i.key.range"), "Range"], !own.bare, (on) => { shown.scale = null; set(own, { bare: !on }); })],
+      isAmount && [h("span", h("i.key.line-0"), "Prediction"), tick([h("i.key.range"), "Range"], hasRange, (on) => { shown.scale = null; set(own, { bare: !on }); })],
       h("span", h("i.key.case"), "This case"), h("span", h("i.key.gap"), "No data nearby")));
 }
 
-function lock(name, own) {
+/** A place's two columns move and lock as one. */
+const together = (view, name) => view.places.find((pair) => pair.includes(name)) ?? [name];
+
+function lock(name, view, own) {
+  if (neverMoved(view).includes(name)) return null;
   const locked = own.locked ?? [];
   const isLocked = locked.includes(name);
-  const onclick = () => set(own, { locked: isLocked ? locked.filter((each) => each !== name) : [...locked, name] });
+  const onclick = () => set(own, { locked: isLocked ? locked.filter((each) => !together(view, name).includes(each)) : [...locked, ...together(view, name)] });
   return h("button.lock", { type: "button", "aria-pressed": isLocked, "aria-label": `Lock ${name}`, title: "A locked value is kept when settings are found", onclick }, icon(isLocked ? "locked" : "unlocked"));
-}
-
-function control({ column, kind, curve }, value, put) {
-  if (curve && kind !== "number" && kind !== "date") {
-    return choice(column, curve.value.map((level, at) => [at, given(level)]), curve.value.indexOf(value), (at) => put(curve.value[at]));
-  }
-  // What is no number goes to the server as it is, for an error that says why.
-  const read = (text) => (text.trim() === "" ? null : kind === "number" && Number.isFinite(Number(text)) ? Number(text) : text);
-  const text = typeof value === "number" ? String(Number(value.toPrecision(10))) : given(value);
-  return h("input", { "aria-label": column, value: text, placeholder: "Missing", autocomplete: "off", onchange: (event) => put(read(event.target.value)) });
 }
 
 function nearest(view, values, explain) {

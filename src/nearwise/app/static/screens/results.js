@@ -59,16 +59,16 @@ function compare(chosen, job) {
     const result = summary && (resultsOf(summary).find((one) => one.target === target) ?? resultsOf(summary)[0]);
     const changes = made && Object.entries(choicesOf(made)).filter(([name]) => name !== "target").map((pair) => badge(settingInWords(...pair)));
     return [
+      each.name === chosen.name ? badge("In use", "accent")
+        : button("Use", () => set(state.draft, { model: each.name }), "small", { "aria-label": `Use ${label(each.name)}` }),
       h("strong", label(each.name)), result?.target,
       h("div.badges", made ? (changes.length ? changes : badge("Defaults")) : badge(each.job ? `Rows added to ${label(each.job.order.files[0])}` : "Saved model")),
       result?.scores.count.toLocaleString("en"),
       ...titles.map((title) => result?.page.scores.rows.find((row) => row[0] === title)?.[2] ?? "–"),
-      each.name === chosen.name ? badge("In use", "accent")
-        : button("Use", () => set(state.draft, { model: each.name }), "small", { "aria-label": `Use ${label(each.name)}` }),
     ];
   };
   return card("The fits that you tried", "Scores are comparable only on the same rows, tested the same way. Dropping hard rows improves a score without improving the model.",
-    table("Fits", ["Model", "Target", "Settings", "Rows scored", ...titles, ""], models().map(line), { rowClasses: models().map((each) => each.name === chosen.name && "marked") }),
+    table("Fits", ["", "Model", "Target", "Settings", "Rows scored", ...titles], models().map(line), { rowClasses: models().map((each) => each.name === chosen.name && "marked") }),
     h("div.actions", link("Try other settings", "setup")));
 }
 

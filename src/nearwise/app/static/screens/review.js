@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { form } from "../form.js";
-import { badge, button, card, choice, counted, empty, fileButton, fold, given, heading, link, note, pager, records, repeat, saved, sentence, standing, trouble, waiting } from "../parts.js";
+import { badge, button, card, choice, counted, download, empty, fileButton, fold, given, heading, link, note, pager, records, repeat, saved, sentence, standing, trouble, waiting } from "../parts.js";
 import { ask, attempt, isActive, isDone, jobOf, part, rowsOf, set, start, state } from "../store.js";
 import { choicesOf, fit, fitOf, optionsOf, resultsOf, sharedWith } from "../work.js";
 import { remedies } from "./results.js";
@@ -39,7 +39,8 @@ export function review(chosen) {
   };
   const found = resultsOf(job.result);
   const word = remedies(chosen);
-  return [title(),
+  const { json, review: _, ...plain } = order.options;
+  return [title(download("Every row's scores", { ...order, options: { ...plain, output: "audit.xlsx" } })),
     card(null, null, found.map((each) => h("p.answer", each.headline)), h("div",
       fold("What the checks found", found.map((each) => Object.entries(each.sections).map(([question, lines]) => [h("h3", question), h("ul", lines.map((line) => h("li", word(line))))]))),
       checks, repeat(job))),
@@ -54,7 +55,7 @@ function list(chosen, file, refit) {
   if (!page || page.error) return page ? note("error", page.error) : waiting("Opening the list");
   const count = Object.keys(decisions).length;
   const fitting = state.draft.fitting?.options.corrections && jobOf(state.draft.fitting);
-  const apply = () => isActive(fitting) || attempt("review", async () => refit((await ask("decisions", { review: file, lines: decisions })).name));
+  const apply = () => isActive(fitting) || attempt("review", async () => refit((await ask("decisions", { model: chosen.name, review: file, lines: decisions })).name));
   return [
     h("section.card.flush", page.rows.map((cells, at) => line(page.columns, cells, decisions, page.start + at, chosen)), pager(PAGE, page, (start) => set(view, { start }))),
     h("section.card.dock",

@@ -12,20 +12,25 @@ const ROLES = {
   increasing: "Only raises the prediction", decreasing: "Only lowers the prediction",
   exposure: "Exposure: time at risk", weight: "Case weight", group: "Group: tested together",
   time: "Time: tested on later rows", by: "A model for each value", offset: "Offset: a prediction to adjust",
+  target: "Predict this too",
 };
 const FOLDS = { Model: "How it learns", Distance: "What makes rows similar", "Pricing tables": "Compare with your current model", Machine: "This computer" };
 
 const groups = () => [...new Set(Object.values(state.commands.fit.options).map((option) => option.group))]
   .filter((group) => ![READING, "Parameters"].includes(group));
 
+const roleOptions = () => Object.keys(ROLES).map((name) => state.commands.fit.options[name]);
+
 const showOn = (screen) => (show) => { addEventListener("hashchange", show, { once: true }); go(screen); };
+
+/** Word the remedies that are about reading the table. They lead to the Data screen. */
+export const readingRemedies = () => form("reading", optionsOf("fit", READING), reading(), { columns: columnNames(), after: showOn("data") }).word;
 
 /** The fit's settings. Its remedies may be about reading too. From `elsewhere`, they lead here. */
 export function settingsForm({ error, elsewhere }) {
   const columns = columnNames();
   const own = form("fit", optionsOf("fit", ...groups()), settings(), { columns, error, ...(elsewhere && { after: showOn("setup") }) });
-  const read = form("reading", optionsOf("fit", READING), reading(), { columns, after: showOn("data") });
-  return { ...own, word: both(own.word, read.word) };
+  return { ...own, word: both(own.word, readingRemedies()) };
 }
 
 export function setup() {
@@ -39,7 +44,10 @@ export function setup() {
   const own = settingsForm({ error: job?.error });
   const [target, ...others] = values.target ?? [];
   const names = columnNames().map((name) => [name, name]);
-  const pick = (name) => set(values, { target: [name, ...others.filter((each) => each !== name)].filter(Boolean) });
+  const pick = (name) => {
+    assign(values, roleOptions(), null, name); // any earlier role would stay unseen
+    set(values, { target: [name, ...others.filter((each) => each !== name)].filter(Boolean) });
+  };
   return [title, h("div.with-aside",
     h("div.stack",
       card("What do you want to predict?", null, h("div.fields.two",
@@ -62,8 +70,8 @@ export function setup() {
 }
 
 function roles(found, values) {
-  const options = Object.keys(ROLES).map((name) => state.commands.fit.options[name]);
-  const isTarget = (column) => values.target?.includes(column.name);
+  const options = roleOptions();
+  const isTarget = (column) => values.target?.[0] === column.name;
   const shown = found.columns.slice(0, MAX_COLUMNS);
   const role = (column) => choice(`Role of ${column.name}`, [["", `Automatic: ${column.role.replace(/, or --.*/, "")}`], ...Object.entries(ROLES)],
     assigned(values, options, column.name), (name) => assign(values, options, name, column.name), { class: assigned(values, options, column.name) && "set" });

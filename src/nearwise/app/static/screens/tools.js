@@ -1,10 +1,11 @@
 // Every command that turns a table into another and has no screen of its own.
 
 import { h } from "../dom.js";
-import { form, labelOf } from "../form.js";
+import { both, form, labelOf } from "../form.js";
 import { button, card, download, fileButton, fold, given, heading, note, notices, repeat, sentence, standing, table, waiting } from "../parts.js";
 import { isActive, isDone, jobOf, part, rowsOf, set, start, state, stem } from "../store.js";
 import { columnNames, optionsOf, reading, tables } from "../work.js";
+import { readingRemedies } from "./setup.js";
 
 const TITLES = { neighbors: "Similar rows", impute: "Fill in blanks" };
 const SHOWN = 10;
@@ -20,13 +21,14 @@ function tool([command, about]) {
   const order = (format) => ({ command, files: [file], options: { ...reading(), ...values, output: `${stem(file)}-${command}.${format}` } });
   const job = jobOf(order("csv"));
   const own = form(command, optionsOf(command, "Parameters", "Distance"), values, { columns: columnNames(), error: job?.error });
+  const word = both(own.word, readingRemedies());
   const input = ({ name }) => (values[name] ? button(`${labelOf(name)}: ${values[name]} ×`, () => set(values, { [name]: null }))
     : fileButton(`${command}-${name}`, labelOf(name), (brought) => set(values, { [name]: brought })));
   return card(TITLES[command] ?? sentence(command), about.help,
     h("div.actions", button("Run", () => isActive(job) || start(order("csv")), "primary", { "aria-label": `Run ${TITLES[command] ?? command}` }),
       Object.values(about.options).filter((option) => option.kind === "input").map(input),
       isDone(job) && [download("CSV", order("csv")), download("Excel", order("xlsx"))]),
-    standing(job, "Working", own.word), notices(job, own.word), isDone(job) && firstRows(job.outputs.output),
+    standing(job, "Working", word), notices(job, word), isDone(job) && firstRows(job.outputs.output),
     h("div", fold("Settings", own.fields(), own.columns), repeat(job)));
 }
 
