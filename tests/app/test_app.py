@@ -129,7 +129,7 @@ def visit(app, browser):
 
     def visit():
         app("api/draft", {})
-        pages.append(page := browser.new_page())
+        pages.append(page := browser.new_page(reduced_motion="reduce"))  # which spares a core
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: trouble.append(error))
         page.on("response", lambda each: each.status == 404 and trouble.append(each.url))
@@ -504,7 +504,8 @@ def test_malformed_and_oversized_requests_get_a_clear_refusal(app):
     assert app("api/files?name=big.csv", b"", content_length=str(MAX_UPLOAD_BYTES + 1))[0] == 413
     broken = app.bring("broken.nearwise", b"PK\x03\x04")
     assert "broken.nearwise" in app.run("describe", broken)["error"]
-    assert app("api/profile", {"model": broken})[0] == 422
+    status, answer = app("api/profile", {"model": broken})
+    assert status == 422 and answer["error"].startswith("broken.nearwise")
 
 
 def test_no_option_overwrites_a_file_that_was_brought(app):

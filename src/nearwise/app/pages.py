@@ -93,7 +93,7 @@ def application(workspace: Workspace, access: Access) -> ASGIApp:
 class _Api:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._model = lru_cache(_MODELS_KEPT)(TableModel.load)
+        self._model = lru_cache(_MODELS_KEPT)(self._load)
 
     async def state(self, _: Request) -> Response:
         held = ("commands", "files", "originals", "jobs", "draft")
@@ -141,7 +141,7 @@ class _Api:
         return results.table_page(self._made(asked.file, ".csv", ".xlsx"), asked.start, asked.count)
 
     def decide(self, asked: Decisions) -> Any:
-        read = partial(typed_value, self._model(self._workspace.path(asked.model)))
+        read = partial(typed_value, self._model(asked.model))
         lines = results.with_decisions(self._made(asked.review, ".xlsx"), asked.lines, read)
         name = self._workspace.reserve("decisions.xlsx")
         write_table(lines, self._workspace.folder / name)
@@ -149,13 +149,19 @@ class _Api:
         return {"name": name}
 
     def value(self, asked: Entry) -> Any:
-        model = self._model(self._workspace.path(asked.model))
-        return {"value": typed_value(model, asked.column, asked.text)}
+        return {"value": typed_value(self._model(asked.model), asked.column, asked.text)}
 
     def profile(self, asked: Move) -> Any:
-        model = self._model(self._workspace.path(asked.model))
+        model = self._model(asked.model)
         view = model.profile_view(asked.case, asked.target, asked.level, first=1)
         return view | results.profiler_controls(model, view["target"])
+
+    def _load(self, name: str) -> TableModel:
+        path = self._workspace.path(name)
+        try:
+            return TableModel.load(path)
+        except InputError as error:  # The user knows the file only by its name.
+            raise InputError(str(error).replace(str(path), name)) from None
 
     def _job(self, request: Request) -> Job:
         if (number := request.path_params["id"]) >= len(self._workspace.jobs):

@@ -4,7 +4,7 @@ import { h } from "../dom.js";
 import { amount, button, choice, download, entered, entry, given, icon, notices, percent, repeat, standing } from "../parts.js";
 import { finished, isActive, isDone, jobOf, part, set, start } from "../store.js";
 
-const OF_AMOUNTS = [["max", "The highest outcome"], ["min", "The lowest outcome"], ["value", "A wanted value"], ["limits", "Least chance of missing limits"]];
+const OF_AMOUNTS = [["max", "The highest outcome"], ["min", "The lowest outcome"], ["value", "A wanted value"], ["limits", "Stay within limits"]];
 const OF_CLASSES = [["max", "The highest chance"], ["min", "The lowest chance"], ["value", "A wanted chance"]];
 
 /** The options that give a command these values. A number here has a point, whatever the table had. */

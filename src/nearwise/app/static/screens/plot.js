@@ -58,7 +58,7 @@ function axisOf({ kind, curve: { value: values } }) {
   }
   const step = Math.max(roundStep((high - low) / 400), values.every(Number.isInteger) ? 1 : 0);
   const at = (place) => Math.min(high, Math.max(low, Number((Math.round(measureAt(place) / step) * step).toPrecision(12))));
-  const marks = ticks(low, high, 5.5);
+  const marks = ticks(low, high, 5.5).filter((mark) => Number.isInteger(mark) || !values.every(Number.isInteger));
   return { x, at, isLine: true, labels: marks.map((mark) => [x(mark), brief(mark, marks)]) };
 }
 

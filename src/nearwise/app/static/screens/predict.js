@@ -37,7 +37,8 @@ export function predict(chosen) {
   const options = optionsOf("predict", "More results", "Parameters").filter((option) => !unsuited.includes(option.name));
   const own = form("predict", options, part("predict", chosen.name), { error: job.error });
   const read = readingForm(file, job, Object.keys(about.result.columns));
-  const word = both(own.word, read.word);
+  const word = (text) => text.split("fit --predictions")
+    .flatMap((piece, at) => [at > 0 && h("a", { href: "#downloads" }, "Take away"), both(own.word, read.word)(piece)]);
   return [
     heading("Predictions", `${file}, by ${label(chosen.name)}`, fileButton("rows", "Other rows", bring), isDone(job) && predictionFiles(chosen)),
     h("div.stack", standing(job, "Predicting", word), notices(job, word)),

@@ -97,11 +97,11 @@ function readout(view, own, lines, hasRange) {
     h("div.numbers",
       h("div", h("p.quiet", `Predicted ${view.target}`, per), h("output.figure", { id: "prediction" }, isAmount ? amount(prediction, spread) : given(prediction))),
       isAmount ? h("div", h("p.quiet", level, " of outcomes fall in"), h("p.second", lower == null || upper == null ? "Too few rows to say" : `${amount(lower, spread)} to ${amount(upper, spread)}`))
-        : lines.map(({ key, name }, at) => h("div", h("p.quiet", h("i.key", { class: `line-${at}` }), name), h("p.second", percent(view.prediction[key])))),
-      supported ? badge([icon("tick"), "Within the data"], "good") : badge([icon("warning"), "No real cases are like this"], "warning")),
+        : lines.map(({ key, name }, at) => h("div", h("p.quiet", h("i.key", { class: `line-${at}` }), name), h("p.second", percent(view.prediction[key]))))),
     h("div.legend",
       isAmount && [h("span", h("i.key.line-0"), "Prediction"), tick([h("i.key.range"), "Range"], hasRange, (on) => { shown.scale = null; set(own, { bare: !on }); })],
-      h("span", h("i.key.case"), "This case"), h("span", h("i.key.gap"), "No data nearby")));
+      h("span", h("i.key.case"), "This case"), h("span", h("i.key.gap"), "No data nearby"),
+      supported ? badge([icon("tick"), "Within the data"], "good") : badge([icon("warning"), "No real cases are like this"], "warning")));
 }
 
 /** A place's two columns move and lock as one. */
