@@ -290,7 +290,7 @@ class KNN:
             voters = gather(chunk, outcomes, tolerance, exclusion, n_classes, detail)
             asked = values[chunk.queries]
             if rules[0].ties == "random":
-                seeds = hash_rows(asked, seed=self.params.random_state)
+                seeds = hash_rows(self._without_monotone(asked), seed=self.params.random_state)
                 voters = draw_ties(voters, outcomes, k, seeds)
             voters = voters._replace(queries=chunk.queries + (start or 0))
             return function(self.batch_of(voters, asked, matrix[picks[chunk.queries]]))
@@ -299,6 +299,11 @@ class KNN:
         if isinstance(index := self.index, WithinIndex):
             return index.map_within(batch, values, matrix[picks], k, tolerance, exclusion, beyond)
         return index.map_neighborhoods(batch, queries, k, tolerance, exclusion, beyond)
+
+    def _without_monotone(self, values: np.ndarray) -> np.ndarray:
+        """What may decide who a row's neighbours are."""
+        names = self.data.table.names
+        return np.delete(values, [names.index(name) for name in self.params.monotonic_cst], axis=1)
 
     def _tolerance(self, matrix: np.ndarray) -> Tolerance:
         metric = self.params.metric
