@@ -7,6 +7,9 @@
 Trees start shallow and their steps short. Both grow after a round that clearly lowers the test
 loss, and shrink after one that raises it. So a faint signal is fitted gently, and a strong one
 quickly, with no search for settings.
+
+A tree could give one mistyped amount a leaf of its own, and pass it on to rows whose neighbours do
+not show it. So the few largest residuals are winsorised, which leaves a lone one to the neighbours.
 """
 
 from collections.abc import Sequence
@@ -45,6 +48,7 @@ _INPUT_SHARE, _INPUT_ROOTS = 0.65, (1, 3)  # tried at each level, within multipl
 _SPLIT_PENALTY, _LEAF_PENALTY = 3.0, 1.5  # in rows of amounts
 _CHANCE_ROWS, _MIN_CHANCE_GAIN = 50, 2.0  # as in BIC, what counts as chance grows with log(rows)
 _CLASS_CURVATURE = 1 / 3  # of such a row, for a row of classes
+_TAIL_RATIO = 2.0  # leaves room for a real tail, such as a few luxury cars
 
 _ROUND_TREES, _MAX_ROUNDS = 10, 40
 _PATIENCE = 2  # rounds, beyond those that the final runs need
@@ -219,17 +223,24 @@ class _Run:
         """Add a round of trees."""
         stop_if_abandoned()
         rate, depth = _PACES[pace]
+        limits = None if self._train.n_classes else _gradient_limits(*self._gradients())
         for _ in range(_ROUND_TREES):
-            self._add_tree(rate, min(depth, self._boosting.depth))
+            gradient, curvature = self._gradients()
+            if limits is not None:
+                gradient.clip(*limits, out=gradient)
+            self._add_tree(gradient, curvature, rate, min(depth, self._boosting.depth))
 
     def test_losses(self) -> np.ndarray:
         return row_losses(self._test, self._targets[1], self._linear[:, len(self.train) :])
 
-    def _add_tree(self, rate: float, depth: int) -> None:
+    def _gradients(self) -> tuple[np.ndarray, np.ndarray]:
+        linear = self._linear[:, : len(self.train)]
+        return gradient_and_curvature(self._train, self._targets[0], linear)
+
+    def _add_tree(
+        self, gradient: np.ndarray, curvature: np.ndarray, rate: float, depth: int
+    ) -> None:
         boosting, random, inputs = self._boosting, self._random, len(self._edges)
-        gradient, curvature = gradient_and_curvature(
-            self._train, self._targets[0], self._linear[:, : len(self.train)]
-        )
         output = 0
         if len(gradient) > 1:  # one class chooses the splits, the more often the more it errs
             errors = np.einsum("ij,ij->i", gradient, gradient).cumsum()
@@ -266,6 +277,15 @@ class _Run:
         self.splits.append(splits)
         self.thresholds.append(thresholds)
         self.leaves.append(values)
+
+
+def _gradient_limits(gradient: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """(1, n) bounds, which hold Pearson residuals to a multiple of the log(n)-th largest."""
+    deviations = np.sqrt(curvature)
+    residuals = np.abs(gradient[0]) / (deviations[0] + 1e-30)
+    rank = -1 - int(np.log(len(residuals)))
+    limits = _TAIL_RATIO * np.partition(residuals, rank)[rank] * deviations
+    return -limits, limits
 
 
 def _edges(values: np.ndarray, random: np.random.Generator) -> np.ndarray:
