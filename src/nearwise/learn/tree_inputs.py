@@ -38,7 +38,9 @@ class InputMaker:
         targets = targets[np.argsort(-targets @ weights, kind="stable")[:_MAX_TARGETS]]
         centred = weights * (targets - np.average(targets, axis=1, weights=weights)[:, None])
 
-        categories = [column for column in columns if _levels(column) >= _MIN_LEVELS]
+        # A monotone column's levels keep their own order, which their statistics might turn round.
+        free = [column for column in columns if column.field not in sample.signs]
+        categories = [column for column in free if _levels(column) >= _MIN_LEVELS]
         singles = [(column.field, column.field) for column in categories]
         counted = [(c.field, c.field) for c in categories if _levels(c) >= _MIN_COUNTED_LEVELS]
         # By input: its terms, and what is added up over a level's rows; None to count them.
