@@ -165,6 +165,19 @@ DATED = given(
     PLAIN, sold=np.datetime64("2020-01-01") + row, built=np.datetime64("1990-01-01") + row % 7
 )
 PLACES = spiked(given(PLAIN, lat=noise, lon=x), "lat", 95.0)
+RISING = {"increasing": ["x"]}
+HALVES = given(PLAIN, x=np.where(x > 5, 10.0, 0.0))
+ZIP_CODES = given(PLAIN, zip=10_000 + 100 * (z * 2).astype(int), y=PLAIN["y"] + z / 2).drop("z")
+
+
+def rises_with(column, table=PLAIN):
+    def promise(model):
+        values = table[column].sort()
+        steps = np.diff(model.predict(table[[0] * len(table)].with_columns(values)))
+        return steps.min() >= 0 and steps.sum() > 2
+
+    return promise
+
 
 # fmt: off
 FITTING = [
@@ -211,6 +224,17 @@ FITTING = [
            start=TEXTBOOK, only=COMMAND),
     Advice("fit", "does not apply to", given(PLAIN, y=(x > 5) * 1), "task", r2(0.8, 1),
            start=TEXTBOOK | {"summary": "median"}, only=COMMAND),
+    Advice("fit", "Use an automatic model", PLAIN, "textbook", rises_with("x"), None, RISING | TEXTBOOK, only=COMMAND),
+    Advice("fit", "the trend, which is off", PLAIN, "summary", rises_with("x"), None, RISING | {"summary": "mean"}),
+    Advice("fit", "a model of its own", HALVES, "by", rises_with("x", HALVES), None, RISING | {"by": "x", "features": ["x", "z"]}),
+    Advice("fit", "its weight is 0", PLAIN, "feature_weights", rises_with("x"), {"x": 1}, RISING | {"feature_weights": {"x": 0}}, only=PYTHON),
+    Advice("fit", "not a predictor. Take", PLAIN, "exclude", rises_with("x"), None, RISING | {"exclude": ["x"]}),
+    Advice("fit", "not a predictor. Name", PLAIN, "features", rises_with("x"), ["x", "z"], RISING | {"features": ["z"]}),
+    Advice("fit", "no order. Take", PLAIN, "categorical", rises_with("x"), None, RISING | {"categorical": ["x"]}),
+    Advice("fit", "no order. Take", PLAIN, "location", rises_with("x"), None, RISING | {"location": ["x", "z"]}),
+    Advice("fit", "as a category, its", ZIP_CODES, "as_number", rises_with("zip", ZIP_CODES), start={"increasing": ["zip"]}),
+    Advice("fit", "as a place, its", PLAIN.rename({"x": "lat", "z": "lon"}), "as_number",
+           rises_with("lat", PLAIN.rename({"x": "lat", "z": "lon"})), start={"increasing": ["lat"]}),
     Advice("audit", "Extreme for their neighbourhood", spiked(PLAIN, "y"), "loss", predicts_within(4), stays=True),
     Advice("audit", "Extreme for their neighbourhood", spiked(PLAIN, "y"), "summary",
            lambda m: m.predict(PLAIN).max() < 100, start=TEXTBOOK | {"n_neighbors": 9}, stays=True),
@@ -302,7 +326,10 @@ def by_command(action, options, remedy=()):
 def by_python(action, options):
     if action == "read":
         return in_python(lambda: nw.read_table("data", **options))
-    table, settings = pl.read_parquet("data"), dict(options)
+    table = pl.read_parquet("data")
+    settings = {name: value for name, value in options.items() if value is not None}
+    if rising := settings.pop("increasing", None):
+        settings["monotonic_cst"] = dict.fromkeys(rising, 1)
     kind = "KNNClassifier" if table["y"].dtype == pl.String else "KNNRegressor"
     estimator = getattr(nw, kind if settings.pop("textbook", False) else f"Auto{kind}")
     groups = settings.pop("groups", None)
@@ -587,7 +614,7 @@ def named_in_messages():
 
 
 # Options that messages name only to say what is wrong, or what a file is for.
-ONLY_MENTIONED = {"--by", "--exposure", "--json", "--metric", "--model", "--output", "--ties"}
+ONLY_MENTIONED = {"--exposure", "--json", "--metric", "--model", "--output", "--ties"}
 ONLY_MENTIONED |= {"--free-text", "--order", "--probabilities"}
 ONLY_MENTIONED |= {"--id", "--within-days", "--within-km", "--without"}
 # Those that the tests above apply by hand, and that tests/distributed applies.

@@ -40,9 +40,18 @@ def _obstacle(name: str, table: Table, responses: Sequence[Response], params: Pa
         return f"it acts through the trend, which is off. Leave out {option('summary')}"
     if many := [each for each in responses if len(each.classes) > 2]:
         return f"{many[0].name!r} has {len(many[0].classes)} classes. Predict one against the rest"
-    if field is None or not params.feature_weights.get(name, 1.0):
-        return f"it is not a predictor. Name it in {option('features')}, or drop the constraint"
-    if not (field.is_quantity or field.kind == "ordered" or len(field.levels) == 2):
-        remedy = f"If it is a quantity, name it in {option('as_number')}"
-        return f"as a {field.kind}, its values have no order. {remedy}"
-    return ""
+    if name == params.by:
+        return f"each of its values has a model of its own. Leave out {option('by')}"
+    if name in {each.name for each in responses}:
+        return "it is the target. Name a predictor"
+    if not params.feature_weights.get(name, 1.0):
+        return f"its weight is 0. Raise it in {option('feature_weights')}"
+    if field and (field.is_quantity or field.kind == "ordered" or len(field.levels) == 2):
+        return ""
+    fault = f"as a {field.kind}, its values have no order" if field else "it is not a predictor"
+    for setting in ("exclude", "categorical", "free_text", "location"):
+        if name in (getattr(params, setting) or ()):
+            return f"{fault}. Take it out of {option(setting)}"
+    if field is None:
+        return f"{fault}. Name it and the other predictors in {option('features')}"
+    return f"{fault}. If it is a quantity, pass {option('as_number', [name])}"
