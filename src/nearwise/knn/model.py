@@ -104,9 +104,8 @@ class KNN:
         in_blocks = data.separation != "rows" and params.ties != "random"
         in_blocks &= params.robust or params.summary in ROBUST
         point_of_row = self.index.point_of_row
-        outcomes = arrange(
-            point_of_row, data.keys, groups, values, sample_weights, n_classes > 0, in_blocks
-        )
+        arranged = partial(arrange, point_of_row, data.keys, groups)
+        outcomes = arranged(values, sample_weights, n_classes > 0, in_blocks)
         points = self.index.points
         if params.metric in ("cosine", "mahalanobis"):  # whose index holds transformed points
             points = learned.encoder.encode(data.table.values[outcomes.rows[outcomes.first[:-1]]])
@@ -119,6 +118,15 @@ class KNN:
             point_of_row=point_of_row,
             floor=0.0 if values.min() >= 0 else -np.inf,
         )
+        shift = learned.correction
+        if isinstance(shift, Shift) and params.monotonic_cst and params.robust:
+            # A point's rows share their mean trend, which suits a mean. For a median, each must
+            # first be moved there from its own.
+            rows, moved = outcomes.rows, values.copy()
+            own = shift.trend(data.table.values)[rows, 0]
+            moved[rows] += shift.strength * (self.trend_by_place - own)
+            outcomes = arranged(moved, sample_weights, False, in_blocks)
+            self.training = self.training._replace(outcomes=outcomes)
 
     def with_rule(self, rule: Rule) -> "KNN":
         """The same index under another rule."""

@@ -106,7 +106,9 @@ class Adjuster:
             trend[:, :count] = correction.trend.differences(rows, asked)[..., 0]
             ours, theirs = self._batch.trend[queries, 0], model.trend_by_place[pieces.starts]
             own = correction.trend(rows)[:, 0]
-            trend[:, count] = _unless_rounding(own - theirs, own, ours)
+            undone = (votes - stages[-2]) / correction.strength  # as KNN does for a median
+            sizes = own, ours, np.where(undone, votes, 0.0)
+            trend[:, count] = _unless_rounding(own - theirs + undone, *sizes)
             trend *= correction.strength
             if isinstance(correction, Ratio):
                 whole = np.log(self._scales(ours) / self._scales(theirs))
@@ -123,7 +125,7 @@ class Adjuster:
             trend[:, :count] += self._moves_by_column(queries, rows, asked) * scales[:, None]
             factors[:, columns] = np.nan
         limit = self._slope_limits[queries] * scales
-        amounts = [np.diff(stages, axis=0).T, trend, limit, np.diff(path, axis=0).T]
+        amounts = [np.diff(stages[:-1], axis=0).T, trend, limit, np.diff(path, axis=0).T]
         return np.column_stack(amounts), factors
 
     def _path(self, pieces: Pieces, votes: np.ndarray) -> np.ndarray:

@@ -248,7 +248,7 @@ def _list_batch(explainer: Explainer, batch: QueryBatch, limit: int) -> Columns:
         return columns | {"given": labels, "voted": labels}
     stages = explainer.shares.stages(pieces)
     adjusted = Adjuster(model, batch, vote).adjusted(pieces, stages[-1])
-    means = {"given": stages[0], "voted": stages[-1], "adjusted": adjusted}
+    means = {"given": stages[0], "voted": stages[-2], "adjusted": adjusted}
     return columns | {name: lines.total(lines.by_weight * each) for name, each in means.items()}
 
 

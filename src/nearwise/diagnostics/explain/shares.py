@@ -88,13 +88,13 @@ class Shares:
         return first, np.searchsorted(self._unlike, vote.starts + vote.counts) - first
 
     def stages(self, pieces: Pieces) -> np.ndarray:
-        """(4, pieces) mean amounts or rates: as given, once limited, once capped, and as voted."""
+        """(5, pieces) mean amounts or rates: as given, limited, capped, loaded, and as voted."""
         return np.array([self._means(stage, pieces) for stage in self._stages])
 
     def mean_votes(self, batch: QueryBatch, vote: Vote) -> np.ndarray:
         """(m,) the votes before any trend, under the final weights."""
         pieces = self.pieces(batch, vote)
-        votes = pieces.weights * self._means(self._stages[-1], pieces)
+        votes = pieces.weights * self._means(self._stages[-2], pieces)
         return np.bincount(pieces.queries, votes, len(batch.queries))
 
     def _means(self, of: tuple[np.ndarray, RunSums], pieces: Pieces) -> np.ndarray:
@@ -120,7 +120,8 @@ class Shares:
         stages = [
             (each / data.sizes)[self._outcomes.rows] for each in (data.outcomes, limited, capped)
         ]
-        return [self._with_sums(each) for each in (*stages, self._model.training.outcomes.values)]
+        stages += [data.votes(params)[0][self._outcomes.rows], self._model.training.outcomes.values]
+        return [self._with_sums(each) for each in stages]
 
     @cached_property
     def _unlike(self) -> np.ndarray:
