@@ -146,11 +146,11 @@ def _print(text: bytes) -> None:
 
 def typed_cells(frame: pl.DataFrame, like: Reading | None) -> pl.DataFrame:
     """Give their types to the columns of `frame` that are the `cells` of a reading."""
-    if like is None:
+    if like is None or not (written := like.cells).width:  # they may have been freed
         return frame
     return frame.with_columns(
         typed
-        for typed, cells in zip(like.table, like.cells, strict=True)
+        for typed, cells in zip(like.table, written, strict=True)
         if typed.dtype != pl.String
         and cells.dtype == pl.String
         and not like.formats[typed.name].get("unit")  # 12 would not say what $12k does.
