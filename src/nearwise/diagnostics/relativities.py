@@ -4,7 +4,7 @@ import numpy as np
 
 from nearwise.data.dataset import Response
 from nearwise.data.sampling import sample_rows
-from nearwise.data.table import Column
+from nearwise.data.table import Column, Field
 from nearwise.diagnostics.predictions import Columns
 from nearwise.diagnostics.profile.curves import as_plain
 from nearwise.errors import InputError
@@ -57,8 +57,7 @@ def relativities(fits: FitSet, response: Response) -> Columns:
         base = int(np.argmax(np.where(np.isnan(grid), 0, sizes)))
         for code in codes:
             part = {"column": np.full(len(grid), field.name, object)}
-            part["value"] = as_plain(field.restore(grid)).astype(object)
-            part["value"][np.isnan(grid)] = None
+            part["value"] = _labels(field, grid)
             part["effect"] = _effects(means[:, code], base, kind)
             part["effect_is"] = np.full(len(grid), kind, object)
             if classes:
@@ -66,6 +65,15 @@ def relativities(fits: FitSet, response: Response) -> Columns:
             part |= {"average": means[:, code], "rows": np.bincount(members)}
             parts.append(part | ({} if data.exposures is None else {"exposure": sizes}))
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _labels(field: Field, grid: np.ndarray) -> np.ndarray:
+    """The values as the table had them. Beside levels they become text, where 4.0 is not 4."""
+    labels, known = as_plain(field.restore(grid)).astype(object), ~np.isnan(grid)
+    labels[~known] = None
+    if field.kind == "number" and (grid[known] == grid[known].round().clip(-1e15, 1e15)).all():
+        labels[known] = grid[known].astype(np.int64)
+    return labels
 
 
 def _effects(means: np.ndarray, base: int, kind: str) -> np.ndarray:
