@@ -122,10 +122,55 @@ def test_monotone_columns_hold_for_every_row(kind):
         assert steps.min() >= -1e-14 and steps.sum(axis=1).mean() > 0.1
 
 
+def steps_along(model, rows, name, grid):
+    """(rows, values - 1) how each row's prediction changes as one column runs through a grid."""
+    values = pl.DataFrame({name: grid})
+    tried = rows.drop(name).join(values, how="cross", maintain_order="left_right")
+    return np.diff(model.predict(tried).reshape(len(rows), len(grid)))
+
+
+def test_two_levels_are_monotone_when_some_are_blank():
+    X, logs, random = policies(700)
+    alarm = random.choice(["no", "yes", None], 700, p=[0.45, 0.45, 0.1])
+    y = logs + (alarm == "yes") * np.where(X["zone"] == "b", 0.8, -0.7)
+    X = X.with_columns(alarm=pl.Series(alarm.tolist()))
+    model = nw.AutoKNNRegressor(monotonic_cst={"alarm": 1}).fit(X, y)
+    assert learned(model).has_trees
+    assert steps_along(model, X[:100], "alarm", ["no", "yes"]).min() >= 0
+
+
+def test_random_ties_leave_a_column_monotone():
+    X, logs, random = policies(500)
+    X, y = X.select("bonus", "zone"), logs + random.normal(0, 0.2, 500)
+    model = nw.AutoKNNRegressor(monotonic_cst={"bonus": 1}, ties="random").fit(X, y)
+    steps = steps_along(model, X[:20], "bonus", np.arange(0, 19, 0.5))
+    assert steps.min() >= 0 and steps.sum(axis=1).min() > 0.1
+
+
+@pytest.mark.notices("training_rows")
+@pytest.mark.parametrize("loss", ["absolute", "huber"])
+def test_a_median_adjusts_each_row_for_its_own_monotone_column(random, loss):
+    X = pl.DataFrame({"size": random.lognormal(size=600), "zone": random.choice(list("abc"), 600)})
+    truth = 10 * X["size"].to_numpy()
+    y = truth + random.normal(size=600)
+    model = nw.AutoKNNRegressor(loss=loss, monotonic_cst={"size": 1}).fit(X[:500], y[:500])
+    predictions, explained = model.predict(X[500:]), model.explain(X[500:503])
+    assert np.median(np.abs(predictions - truth[500:])) < 0.4
+    lines = explained.neighbors
+    totals = np.bincount(lines["query"], lines["weight"] * lines["adjusted"])
+    np.testing.assert_allclose(totals, predictions[:3])
+    amounts = explained.adjustments.group_by("query", "row").agg(pl.sum("amount"))
+    named = lines.join(amounts, on=["query", "row"])
+    np.testing.assert_allclose(named["outcome"] + named["amount"], named["adjusted"])
+    assert len(named) > 100
+    assert not {"cap loading", "lookalike averaging"} & set(explained.adjustments["item"])
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
         ({"monotonic_cst": {"zone": 1}}, "as a category, its values have no order"),
+        ({"monotonic_cst": {"zone": 1}, "by": "zone"}, "a model of its own"),
         ({"monotonic_cst": {"age": 2}}, "1, -1 or 0"),
         ({"monotonic_cst": [1, 0]}, "5 numbers"),
         ({"monotonic_cst": {"age": 1}, "exclude": ["age"]}, "not a predictor"),
@@ -136,6 +181,11 @@ def test_a_constraint_that_cannot_hold_is_refused(settings, words):
     X, logs, _ = policies(60)
     with pytest.raises(nw.InputError, match=words):
         nw.AutoKNNRegressor(**settings).fit(X, logs)
+
+
+def test_the_target_cannot_be_monotone():
+    with pytest.raises(nw.InputError, match="it is the target"):
+        nw.AutoKNNRegressor(monotonic_cst={"age": 1}).fit(policies(60)[0], "age")
 
 
 def test_three_classes_cannot_be_monotone():
@@ -153,17 +203,42 @@ def test_quotes_hardly_move_with_the_seed():
     assert np.mean(np.abs(second / first - 1) > 0.1) <= 0.08
 
 
-def test_relativities_recover_a_tariff_and_are_exported(tmp_path):
+def test_the_trees_do_not_remember_a_mistyped_amount(random):
+    X = random.uniform(size=(1500, 5))
+    y = 10 * ((X[:, 0] > 0.6) & (X[:, 1] < 0.5)) + 6 * X[:, 2] * X[:, 3] + random.normal(size=1500)
+    mistyped = y + 60 * (np.arange(1500) == 7)
+    before, after = (learned(nw.AutoKNNRegressor().fit(X, each)) for each in (y, mistyped))
+    assert after.has_trees
+    moves = (after.correction.trend(X) - before.correction.trend(X))[:, 0]
+    assert np.abs(moves).max() < 60 / 8
+
+
+@pytest.mark.notices("column_left_out", "copies", "gaps", "training_rows")
+def test_only_an_exact_match_decides_a_used_cars_price(shared):
+    if not (path := shared / "data/varied/used_cars_cardekho.csv.gz").exists():
+        pytest.skip("needs the table of used cars")
+    cars = pl.read_csv(path, infer_schema_length=None)
+    test, train = cars[: len(cars) // 3 + 1], cars[len(cars) // 3 + 1 :]
+    lines = nw.AutoKNNRegressor().fit(train, "selling_price").explain(test).neighbors
+    lines, hashes = lines.filter(pl.col("row") >= 0), cars.drop("selling_price").hash_rows()
+    lines = lines.with_columns(asked=hashes[lines["query"]], car=hashes[len(test) + lines["row"]])
+    with_copies = lines.group_by("query", "asked", "car").agg(pl.sum("weight"))
+    deciding = with_copies.filter(pl.col("weight") > 0.9)
+    assert len(deciding) > 50 and (deciding["car"] == deciding["asked"]).all()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
+def test_relativities_recover_a_tariff_and_are_exported(tmp_path, suffix):
     X, logs, random = policies(4000)
     X = X.with_columns(claims=random.poisson(3 * np.exp(logs) * X["years"].to_numpy()))
     X.write_csv(data := tmp_path / "policies.csv")
-    saved, exported = tmp_path / "m.nearwise", tmp_path / "tariff.csv"
+    saved, exported = tmp_path / "m.nearwise", tmp_path / f"tariff.{suffix}"
     options = ["--exposure", "years", "--increasing", "bonus", "--relativities", str(exported)]
     assert main(["fit", str(data), "-t", "claims", "--model", str(saved), *options]) == 0
     table = nw.load(saved).relativities()
-    np.testing.assert_allclose(
-        pl.read_csv(exported, infer_schema_length=None)["effect"], table["effect"]
-    )
+    written = nw.read_table(exported, as_text=["value"])
+    np.testing.assert_allclose(written["effect"], table["effect"])
+    assert written["value"][:3].to_list() == ["0", "1", "2"]
     zones, bonus = (table.filter(column=name) for name in ("zone", "bonus"))
     assert zones["value"].to_list() == ["a", "b", "c"] and zones["rows"].sum() == 4000
     np.testing.assert_allclose(zones["effect"], [1, np.exp(0.4), 1], rtol=0.06)
