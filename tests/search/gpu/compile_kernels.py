@@ -2,7 +2,7 @@
 
 TYPES = {"queries": "*fp16", "points": "*fp16", "passed": "*i8"}
 TYPES |= dict.fromkeys(("halves", "minima", "cutoffs"), "*fp32")
-TYPES |= dict.fromkeys(("least", "greatest", "low", "high", "pairs"), "*i64")
+TYPES |= dict.fromkeys(("least", "greatest", "low", "high"), "*i32") | {"pairs": "*i64"}
 
 
 def build(kernel, capability, **given):

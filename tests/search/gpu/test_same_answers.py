@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from nearwise import KNNRegressor, NeighborIndex
+from nearwise import InputError, KNNRegressor, NeighborIndex
 from nearwise.search import Exclusion, Tolerance
 
 
@@ -102,6 +102,64 @@ def test_exclusions_tolerances_and_pieces(gpu, counts, monkeypatch, metric, piec
     assert min(counts) == 0 and max(counts) < 300
 
 
+@pytest.mark.parametrize("base", [0, 2**31 - 5, 2**31 - 4, 2**32 - 2, 2**62])
+def test_keys_of_any_size_bar_the_same_rows_in_32_bits(gpu, counts, base):
+    X, keys = normal(200, 3), base + np.arange(200) % 4
+    low = np.array([base, base + 1, base + 3, -(2**32) + 1, base + 2, 2**63 - 1])
+    high = np.array([base + 1, base + 3, 2**63 - 1, base + 2, base + 2**32, 2**63 - 1])
+    arguments = X[:6], 3, Tolerance(1e-9, np.zeros(6)), Exclusion(keys, low, high), True
+    found = neighborhoods(NeighborIndex(X, device="cuda"), *arguments)
+    assert found == neighborhoods(NeighborIndex(X), *arguments)
+    assert 3 <= min(counts) <= max(counts) < 20
+    [piece] = gpu.Card(X, "cuda").spread_keys(np.array([keys, keys])).pieces
+    assert piece.element_size() == 4
+
+
+def run_out(monkeypatch, gpu, name, is_too_much):
+    """Make a method of the card run out of memory. Returns how often it has, as a list."""
+    import torch
+
+    method, failures = getattr(gpu.Card, name), []
+
+    def limited(card, *arguments):
+        if is_too_much(card, *arguments):
+            failures.append(name)
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+        return method(card, *arguments)
+
+    monkeypatch.setattr(gpu.Card, name, limited)
+    return failures
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved_for_good(gpu, counts, monkeypatch):
+    monkeypatch.setattr(gpu, "LARGEST_BATCH", 512)
+    failures = run_out(monkeypatch, gpu, "_minima", lambda _, arrays, *__: len(arrays[0]) > 128)
+    X, keys = normal(700, 3), np.arange(700)
+    arguments = X, 2, Tolerance(1e-9, np.linspace(0, 0.1, 700)), Exclusion(keys, keys, keys + 1)
+    found = neighborhoods(NeighborIndex(X, n_jobs=1, device="cuda"), *arguments)
+    assert found == neighborhoods(NeighborIndex(X), *arguments)
+    assert len(failures) == 2 and len(counts) == 700 and min(counts) > 0
+
+
+def test_points_that_leave_no_memory_are_cut_smaller_or_leave_the_card(gpu, counts, monkeypatch):
+    X, Q = normal(900, 3), normal(9, 3, 1)
+    with monkeypatch.context() as patch:
+        failures = run_out(patch, gpu, "_round_piece", lambda _, points: len(points) > 300)
+        assert_same_rows(X, Q, 3)
+        assert len(failures) == 2
+    monkeypatch.setattr(gpu, "PIECE_POINTS", 300)
+    failures = run_out(monkeypatch, gpu, "_open", lambda card, *_: card._on_card > 1)
+    assert_same_rows(X, Q, 3)
+    assert len(failures) == 2 and min(counts) > 0
+
+
+@pytest.mark.parametrize("step", ["_round_piece", "_minima"])
+def test_a_card_with_no_memory_at_all_is_a_clear_error(gpu, monkeypatch, step):
+    run_out(monkeypatch, gpu, step, lambda *_: True)
+    with pytest.raises(InputError, match=r"too little free memory.*device='cpu'"):
+        NeighborIndex(normal(300, 2), device="cuda").query(normal(200, 2), 1)
+
+
 def test_scores_stay_within_the_bound(gpu):
     import torch
 
@@ -111,7 +169,7 @@ def test_scores_stay_within_the_bound(gpu):
     X, Q = normal(256, 3) * sizes, normal(256, 3, 1) * sizes
     card = gpu.Card(X, "cuda")
     queries = card.grid.round(Q)
-    unread = torch.zeros(4, 256, dtype=torch.int64, device=card.device)
+    unread = torch.zeros(4, 256, dtype=torch.int32, device=card.device)
     scores = card._minima((queries, *card.pieces[0], *unread), 1, False).T
     distances = np.linalg.norm(X[:, None] - Q, axis=2) * card.grid.scale
     distances, bound = torch.tensor(distances, device=card.device), Bound(queries)

@@ -29,6 +29,52 @@ def test_a_missing_card_is_a_clear_error(gpu):
     assert "InputError: device='cuda' needs an NVIDIA GPU" in run.stderr
 
 
+@pytest.fixture
+def cards(gpu, monkeypatch, tmp_path):
+    """The module that finds devices, on a machine with a Turing card, an Ampere one and a gcc."""
+    import torch
+
+    from nearwise.search.gpu import devices
+
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    for name, answer in {
+        "is_available": lambda: True,
+        "device_count": lambda: 2,
+        "current_device": lambda: 0,
+        "get_device_capability": lambda device: [(7, 5), (8, 0)][device.index],
+        "get_device_name": lambda device: ["Tesla T4", "A100"][device.index],
+    }.items():
+        monkeypatch.setattr(torch.cuda, name, answer)
+    (tmp_path / "gcc").touch(0o755)
+    (tmp_path / "Python.h").touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for name in ("CC", "CPATH", "C_INCLUDE_PATH"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(devices.sysconfig, "get_path", lambda *_: tmp_path)
+    return devices
+
+
+def test_a_card_that_is_too_old_is_refused(cards):
+    with pytest.raises(InputError, match=r"capability 8\.0 .* the Tesla T4 has 7\.5"):
+        NeighborIndex([[0.0]], device="cuda")
+    assert cards.find_device("cuda:1").index == 1
+
+
+def test_what_triton_needs_to_compile_is_asked_for(cards, monkeypatch, tmp_path):
+    (tmp_path / "gcc").rename(tmp_path / "other")
+    with pytest.raises(InputError, match=r"no C compiler\. Install gcc or clang"):
+        NeighborIndex([[0.0]], device="cuda:1")
+    monkeypatch.setenv("CC", "gcc")
+    with pytest.raises(InputError, match="CC is 'gcc', which is no program"):
+        cards.find_device("cuda:1")
+    monkeypatch.setenv("CC", "other")
+    assert cards.find_device("cuda:1").type == "cuda"
+    (tmp_path / "Python.h").unlink()
+    with pytest.raises(InputError, match="headers are missing"):
+        cards.find_device("cuda:1")
+
+
 def test_only_the_gpu_needs_torch():
     script = """
 import sys, nearwise

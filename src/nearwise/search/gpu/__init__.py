@@ -1,8 +1,8 @@
 """Exact search with a GPU as the filter. This is the only package that imports torch or Triton.
 
-`card` holds the points in float16 and lists each query's candidates, with the `kernels` and under
-the `bounds`. `searching` hands those to the CPU's ranking, so the answers are the CPU's own.
-docs/scale.md derives the bound.
+`devices` finds a card. `card` holds the points in float16 and lists each query's candidates, with
+the `kernels` and under the `bounds`. `searching` hands those to the CPU's ranking, so the answers
+are the CPU's own. docs/scale.md derives the bound.
 """
 
 import re
@@ -25,7 +25,7 @@ def require_device(device: object, power: float) -> None:
             f"mahalanobis metrics. Choose one of those, or {instead}."
         )
     try:
-        from nearwise.search.gpu.card import find_device
+        from nearwise.search.gpu.devices import find_device
     except ImportError as error:
         raise InputError(
             f"{asked} needs PyTorch and Triton ({error}). Run pip install torch triton, or "

@@ -1,7 +1,7 @@
 """Points on a GPU, and the candidates that they offer a batch of queries."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from math import inf
 from threading import Lock
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nearwise.errors import InputError, option
 from nearwise.search.gpu.bounds import Bound, Quantization
+from nearwise.search.gpu.devices import find_device, spare_bytes
 from nearwise.search.gpu.kernels import CELLS, LANES, LAUNCH, QUERIES, group_minima, open_groups
 
 PIECE_POINTS = 2**20
@@ -21,26 +22,20 @@ DEEPEST = 128  # points in a group
 MIN_GROUPS = 1024
 LARGEST_BATCH = 8192
 _ROUNDED_AT_ONCE = 2**22
+_OPEN_END = 2**31 - 1  # above every key on the card
 _IN_USE = Lock()  # One batch fills a card. Meanwhile the other threads rank theirs.
 
 
-def find_device(name: str) -> torch.device:
-    """The card called "cuda" or "cuda:N"; the processor, under Triton's interpreter."""
-    if triton.knobs.runtime.interpret:
-        return torch.device("cpu")
-    cards, number = torch.cuda.device_count(), int(name.partition(":")[2] or 0)
-    if not (torch.version.cuda and torch.cuda.is_available() and number < cards):
-        raise InputError(
-            f"{option('device', name)} needs an NVIDIA GPU, but PyTorch {torch.__version__} finds "
-            f"{f'only {cards}, numbered from 0' if 0 < cards <= number else 'none'}. Check the "
-            f"driver and that PyTorch is a CUDA build, or choose {option('device', 'cpu')}."
-        )
-    return torch.device("cuda", number if ":" in name else torch.cuda.current_device())
+class CardKeys(NamedTuple):
+    """The points' least and greatest keys in 32 bits, which a card compares in one step."""
+
+    pieces: list[Tensor]  # each (2, points)
+    distinct: np.ndarray | None  # the keys, ascending, if some are so large that ranks stand in
 
 
-def spare_bytes(device: torch.device) -> float:
-    """How much of a card the points may take. The rest is for searching."""
-    return torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else inf
+def _narrowed(keys: np.ndarray, distinct: np.ndarray | None) -> np.ndarray:
+    """Keys or limits on them, in the range of int32. A limit stays on its side of every key."""
+    return keys.clip(0, _OPEN_END) if distinct is None else np.searchsorted(distinct, keys)
 
 
 class FilterRequest(NamedTuple):
@@ -51,32 +46,56 @@ class FilterRequest(NamedTuple):
     widen: Callable[[Tensor, Tensor], Tensor]  # from k-th distances and `absolute`, to their ties'
     absolute: np.ndarray  # (m,)
     beyond: bool
-    keys: list[Tensor]  # from `Card.spread_keys`; empty if nothing is barred
+    keys: CardKeys | None  # None if nothing is barred
     barred: np.ndarray  # (2, m or more) int64: low and high
+
+    def take(self, part: slice) -> "FilterRequest":
+        rows, absolute, barred = self.rows[part], self.absolute[part], self.barred[:, part]
+        return self._replace(rows=rows, absolute=absolute, barred=barred)
 
 
 class Card:
     """Piece p of P holds the points p, p + P, p + 2P, ..., so that each is a fair sample.
 
     Pieces that do not fit on the card stay in main memory, and visit it once for each batch.
+    Other programs may take memory at any time, so whatever runs out of it is tried again smaller.
     """
 
     def __init__(self, points: np.ndarray, name: str) -> None:
         self._source = points, name
         self.device = find_device(name)
-        count, columns = points.shape
+        self._most_queries = LARGEST_BATCH  # that there has been memory for at once
+        columns = points.shape[1]
         self.step = max(16, triton.next_power_of_2(columns)) if columns <= 128 else 64
-        self.grid = Quantization.of(
-            points, triton.cdiv(columns, self.step) * self.step, self.device
-        )
-        pieces = triton.cdiv(count, max(1, min(PIECE_POINTS, PIECE_CELLS // self.grid.width)))
-        self.tiles = triton.cdiv(triton.cdiv(count, pieces), LANES)
+        width = triton.cdiv(columns, self.step) * self.step
+        size, keeps = min(len(points), PIECE_POINTS, max(1, PIECE_CELLS // width)), True
+        while not self._load(points, width, size, keeps):
+            if size <= LANES and not keeps:
+                raise self._no_memory()
+            size, keeps = max(size // 2, LANES), False
+
+    def _load(self, points: np.ndarray, width: int, size: int, keeps: bool) -> bool:
+        """Round the points in pieces of `size`, of which the card `keeps` some. True if done."""
+        pieces = triton.cdiv(len(points), size)
+        self.tiles = triton.cdiv(triton.cdiv(len(points), pieces), LANES)
         self.pieces: list[tuple[Tensor, ...]] = []
-        room = spare_bytes(self.device)
-        for first in range(pieces):
-            piece = self._round_piece(points[first::pieces])
-            room -= sum(part.nbytes for part in piece) + 16 * len(piece[0])  # with its keys
-            self.pieces.append(piece if room >= 0 else tuple(part.cpu() for part in piece))
+        with suppress(torch.cuda.OutOfMemoryError):
+            self.grid = Quantization.of(points, width, self.device)
+            room = spare_bytes(self.device) if keeps else 0
+            self._on_card = 0  # how many of the first pieces stay there
+            for first in range(pieces):
+                piece = self._round_piece(points[first::pieces])
+                room -= sum(part.nbytes for part in piece) + 8 * len(piece[0])  # with its keys
+                self._on_card += room >= 0
+                self.pieces.append(piece if room >= 0 else tuple(part.cpu() for part in piece))
+                del piece  # before the next is made
+        return len(self.pieces) == pieces
+
+    def _no_memory(self) -> InputError:
+        return InputError(
+            f"{option('device', self._source[1])} has too little free memory for even the smallest "
+            f"step. Stop other programs that use the card, or choose {option('device', 'cpu')}."
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Card, self._source
@@ -93,13 +112,15 @@ class Card:
             halves[part] = rounded[part].double().square().sum(1) / 2
         return rounded, halves
 
-    def spread_keys(self, keys: np.ndarray) -> list[Tensor]:
-        """The points' (2, points) least and greatest keys, by piece and beside it."""
-        spread = []
-        for first, (rounded, _) in enumerate(self.pieces):
-            own = keys[:, first :: len(self.pieces)]
-            spread.append(_padded(own, len(rounded), rounded.device))
-        return spread
+    def spread_keys(self, keys: np.ndarray) -> CardKeys:
+        """The points' (2, points) least and greatest keys, by piece and, with room, beside it."""
+        distinct = np.unique(keys) if keys.max() >= _OPEN_END else None
+        keys, count = _narrowed(keys, distinct), len(self.pieces)
+        spread = [_padded(keys[:, first::count], self.tiles * LANES) for first in range(count)]
+        with suppress(torch.cuda.OutOfMemoryError):
+            for number in range(self._on_card):
+                spread[number] = spread[number].to(self.device)
+        return CardKeys(spread, distinct)
 
     def depth(self, k: int) -> int:
         """Points per group: few enough that a query's k nearest seldom share one."""
@@ -118,8 +139,28 @@ class Card:
         They include every allowed point of the neighbourhood, and the next if `beyond` is asked.
         A query that would have too many gets none, and a count of -1.
         """
+        found, done = [], 0
         with _IN_USE, self._selected():
-            return self._candidates(request)
+            while done < len(request.rows):
+                part = request.take(slice(done, done + self._most_queries))
+                # Past this block the error is gone, and with it the tensors of the failed try.
+                with suppress(torch.cuda.OutOfMemoryError):
+                    found.append(self._candidates(part))
+                    done += len(part.rows)
+                    continue
+                self._use_less_memory(len(part.rows))
+        counts, points = map(np.concatenate, zip(*found, strict=True))
+        return counts, points
+
+    def _use_less_memory(self, queries: int) -> None:
+        """After so many ran out: take half as many or, at one tile of them, give up a piece."""
+        if queries > QUERIES:
+            self._most_queries = triton.cdiv(queries, 2 * QUERIES) * QUERIES
+        elif self._on_card:
+            self._on_card -= 1
+            self.pieces[self._on_card] = tuple(part.cpu() for part in self.pieces[self._on_card])
+        else:
+            raise self._no_memory()
 
     def _selected(self) -> AbstractContextManager[Any]:
         return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
@@ -129,16 +170,18 @@ class Card:
         padded = triton.cdiv(count, QUERIES) * QUERIES
         queries = torch.nn.functional.pad(self.grid.round(request.rows), (0, 0, 0, padded - count))
         bound, absolute = Bound(queries[:count]), torch.tensor(request.absolute, device=device)
-        barred = _padded(request.barred[:, :count], padded, device)
+        keys = request.keys
+        barred = _narrowed(request.barred[:, :count], keys.distinct if keys else None)
+        ranges = _padded(barred, padded).to(device)
         best = torch.full((count, k), inf, dtype=torch.float32, device=device)
         cutoffs = best[:, 0].clone()
         counts = torch.zeros(count, dtype=torch.int64, device=device)
         crowded = torch.zeros(count, dtype=torch.bool, device=device)
         found = []
         for first, piece in enumerate(self.pieces):
-            keys = request.keys[first].to(device) if request.keys else barred
-            arrays = queries, *(part.to(device) for part in piece), *keys, *barred
-            minima = self._minima(arrays, depth, bool(request.keys))[:count]
+            spans = keys.pieces[first].to(device) if keys else ranges
+            arrays = queries, *(part.to(device) for part in piece), *spans, *ranges
+            minima = self._minima(arrays, depth, bool(keys))[:count]
 
             # Each minimum is the score of a point of its own, so the k-th bounds the k-th row's.
             least = minima.topk(min(k, minima.shape[1]), largest=False, sorted=False).values
@@ -152,7 +195,7 @@ class Card:
             hits = minima <= cutoffs[:, None]
             crowded |= hits.sum(1, dtype=torch.int32) > _most_groups(k)
             pairs = hits.masked_fill_(crowded[:, None], False).nonzero().contiguous()
-            passed = self._open(arrays, pairs, cutoffs, depth, bool(request.keys))
+            passed = self._open(arrays, pairs, cutoffs, depth, bool(keys))
             counts.index_add_(0, pairs[:, 0], passed.sum(1, dtype=torch.int32).long())
             crowded |= counts > 8 * _most_groups(k)
             pair, level = passed.masked_fill_(crowded[pairs[:, :1]], 0).nonzero().unbind(1)
@@ -196,8 +239,8 @@ def _most_groups(k: int) -> int:
     return 4 * k + 128
 
 
-def _padded(pairs: np.ndarray, size: int, device: torch.device) -> Tensor:
-    """A (2, n) int64 array as a (2, size) tensor."""
-    padded = np.zeros((2, size), np.int64)
+def _padded(pairs: np.ndarray, size: int) -> Tensor:
+    """A (2, n) array as a (2, size) int32 tensor in main memory."""
+    padded = np.zeros((2, size), np.int32)
     padded[:, : pairs.shape[1]] = pairs
-    return torch.from_numpy(padded).to(device)
+    return torch.from_numpy(padded)

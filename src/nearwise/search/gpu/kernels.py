@@ -5,7 +5,8 @@ the first pass takes minima between registers and never across a tile.
 
 Both kernels take row-major matrices of WIDTH columns, a multiple of STEP. Points are padded to
 whole tiles with an infinite `halves`, and queries to a multiple of QUERIES. With EXCLUDING, a
-point is barred when ``low <= least`` and ``greatest < high``; otherwise those four are not read.
+point is barred when ``low <= least`` and ``greatest < high``, all int32; otherwise those four are
+not read.
 """
 
 import triton

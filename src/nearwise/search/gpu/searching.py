@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from nearwise.search.candidates import DROPPED, new_candidates
-from nearwise.search.gpu.card import Card, FilterRequest
+from nearwise.search.gpu.card import Card, CardKeys, FilterRequest
 from nearwise.search.neighborhoods import Neighborhoods
 from nearwise.search.searching import Search
 from nearwise.threads import map_in_threads
@@ -26,7 +26,7 @@ class CardSearch(Search):
         count = len(self.Q if self.picks is None else self.picks)
         k = int(self.params[0]["k"])
         size = self.card.batch_size(k)
-        keys = []
+        keys = None
         if self.exclusion is not None:
             keys = self.card.spread_keys(self.keys.of_points[:2, : len(self.layout.points)])
         answered = np.zeros(count, bool)
@@ -41,7 +41,7 @@ class CardSearch(Search):
             parts.append(self._on_processor(function, np.flatnonzero(~answered), threads))
         return [result for part in parts for result in part]
 
-    def _answer(self, which: np.ndarray, k: int, keys: list[Tensor]) -> Neighborhoods:
+    def _answer(self, which: np.ndarray, k: int, keys: CardKeys | None) -> Neighborhoods:
         """The neighbourhoods of those queries that the card could narrow down."""
         rows = self.rows(which)
         batch = self.encode(rows, which, np.zeros_like(which))
