@@ -165,13 +165,15 @@ class Dataset(Struct, frozen=True):
 
     @staticmethod
     def join(parts: Sequence["Dataset"]) -> "Dataset":
-        """The rows of several datasets of one schema, none of which has groups or outliers."""
+        """The rows of several datasets of one schema."""
         first = parts[0]
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in ("rows", "outcomes", "weights", "exposures", "keys")
+            for name in ("rows", "outcomes", "weights", "exposures", "keys", "groups")
             if getattr(first, name) is not None
         }
+        if marks := [(p.outliers.limits, p.outliers.factors) for p in parts if p.outliers]:
+            arrays["outliers"] = Outliers(*np.hstack(marks))
         table = Table(first.table.fields, np.concatenate([part.table.values for part in parts]))
         return replace(first, table=table, **arrays)
 

@@ -183,6 +183,10 @@ class KNN:
         share = _EXACT_MATCH_SHARE * has_exact_match(voters)[:, None]
         return (share * vote + (1 - share) * correction.restore(vote, trend) for vote in summaries)
 
+    def holder(self, batch: QueryBatch) -> "KNN":
+        """The model that holds a batch's voters: this one, unless its rows are on a cluster."""
+        return self
+
     def batch_of(self, voters: Voters, values: np.ndarray, matrix: np.ndarray) -> QueryBatch:
         """Queries with their voters, and their trend."""
         correction = self.learned.correction

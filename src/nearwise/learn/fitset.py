@@ -69,6 +69,15 @@ class FitSet(Struct, dict=True):
     def responses(self) -> list[Response]:
         return [fit.data.response for fit in self.overall]
 
+    @property
+    def n_rows(self) -> int:
+        """In the user's table. On a cluster, `table` may be an excerpt of that."""
+        return len(self.table)
+
+    def positions(self, rows: np.ndarray) -> np.ndarray:
+        """Where these rows of the user's table are in `table` and `extras`."""
+        return rows
+
     def with_params(self, **changes: Any) -> "FitSet":
         """The same fits, with no index built, under other `n_jobs`, `device` or `weights`."""
         params, fits = replace(self.params, **changes), []

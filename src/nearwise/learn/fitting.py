@@ -63,7 +63,7 @@ def _fit_target(
     """The fit on all rows, and then those of any groups."""
     splits = split(data, validation, params.random_state)
     check_enough_rows(params, len(splits.pool(params.refit)))
-    _check_separation(data)
+    check_separation(data)
     fits = [learn_fit(mark_outliers(data, splits.pool(refit=True)), splits, params)]
     notices.notify_of_limits(fits[0])
     if "by" in training.columns:
@@ -167,7 +167,7 @@ def check_enough_rows(params: Params, rows: int) -> None:
         )
 
 
-def _check_separation(data: Dataset) -> None:
+def check_separation(data: Dataset) -> None:
     if data.separation in ("groups", "time") and not data.can_validate:
         reason = "one group" if data.separation == "groups" else "no earlier rows"
         if data.has_groups_in_time:

@@ -77,6 +77,15 @@ def what_if_columns(routes: list[Route]) -> Columns:
     return in_order([_try_rules(route) for route in routes])
 
 
+def largest_k_tried(rule: Rule) -> int:
+    """By any check of a prediction under this rule."""
+    return max(_other_ks(rule))
+
+
+def _other_ks(rule: Rule) -> tuple[int, ...]:
+    return 1, 3, 5, rule.k // 2, 2 * rule.k
+
+
 def _other_rules(fit: Fit) -> dict[str, Rule]:
     """The plain rules at the model's k, then the model's rule at other values of k."""
     rule = fit.learned.rule
@@ -88,7 +97,7 @@ def _other_rules(fit: Fit) -> dict[str, Rule]:
     }
     if fit.data.response.classes:
         rules = {"model": rule, "vote": rules["mean"], "1/d": rules["1/d"]}
-    ks = {min(k, len(fit.pool)) for k in (1, 3, 5, rule.k // 2, 2 * rule.k)} - {0, rule.k}
+    ks = {min(k, len(fit.pool)) for k in _other_ks(rule)} - {0, rule.k}
     return rules | {f"k={k}": replace(rule, k=k) for k in sorted(ks)}
 
 

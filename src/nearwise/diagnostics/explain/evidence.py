@@ -41,18 +41,21 @@ class Suspects:
 
 
 class Evidence:
-    """Reads the size and the summary of each query's vote."""
+    """Reads the size and the summary of each query's vote.
 
-    def __init__(self, fit: Fit) -> None:
+    The `variance` and the mean `exposure` are those of the fit's rows, unless they are given.
+    """
+
+    def __init__(self, fit: Fit, variance: float = 0.0, exposure: float = 0.0) -> None:
         self._fit, model = fit, fit.knn
         outcomes, data = model.training.outcomes, model.data
         self._centre = np.average(outcomes.values, weights=outcomes.sample_weights)
         centred = outcomes.values - self._centre
         self._moments = [RunSums(outcomes.sample_weights**2 * centred**p, model) for p in range(3)]
-        self._variance = np.mean(outcomes.sample_weights * centred**2)  # of a row of weight 1
-        self._unit_exposure = None  # of such a row
+        self._variance = variance or np.mean(outcomes.sample_weights * centred**2)
+        self._unit_exposure = None  # of a row of weight 1, as the variance is
         if data.exposures is not None:
-            self._unit_exposure = np.average(data.exposures, weights=data.weights)
+            self._unit_exposure = exposure or np.average(data.exposures, weights=data.weights)
 
     def read(self, batch: QueryBatch, vote: Vote) -> Results:
         """The summary, "neighborhood", is per unit of exposure, or (m, classes) shares."""

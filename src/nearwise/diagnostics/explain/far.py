@@ -23,10 +23,15 @@ _USUAL_QUANTILE = 0.98  # this quantile, plus its lead over the median, is the l
 
 
 class FarCheck:
-    """Judges the queries of one fit, at the cost of one small search."""
+    """Judges the queries of one fit, at the cost of one small search.
 
-    def __init__(self, fit: Fit) -> None:
+    `extent` is that of its rows, if they are not all here.
+    """
+
+    def __init__(self, fit: Fit, extent: Extent | None = None) -> None:
         self._fit, self.rank = fit, min(_RANK, fit.learned.rule.k)
+        if extent is not None:
+            self._extent = extent
 
     def readout(self, leaving_out: bool = False) -> BatchOutput:
         """Gives "far_from_data" and its reasons. "outside" is the first such predictor, or -1."""

@@ -69,12 +69,12 @@ def neighbor_columns(
         values = [route.queries.values for route in routes]
         return join_in_order(values, [route.positions for route in routes])[asked]
 
-    fields = fits.table.fields
+    fields, held = fits.table.fields, fits.positions(rows)
     by_field = {}  # exactly one each, which is how `value_names` finds them
     for position, field in enumerate(fields):
-        values = np.where(rows < 0, np.nan, fits.table.values[rows, position])
+        values = np.where(rows < 0, np.nan, fits.table.values[held, position])
         if field.kind == "text":
-            words = shared_words(fields, position, asked_values(), fits.table.values[rows])
+            words = shared_words(fields, position, asked_values(), fits.table.values[held])
             by_field[unused(field.name)] = np.where(rows < 0, np.array(None), words)
             continue
         if field.kind != "place":

@@ -94,7 +94,7 @@ def row_names(fits: FitSet, rows: np.ndarray, first: int = 0, prefix: str = "") 
     names = {"row": rows + first}
     if "id" in fits.schema.roles:
         field, values = fits.extras.column(fits.schema.roles["id"])
-        names["id"] = field.restore(values[rows])
+        names["id"] = field.restore(values[fits.positions(rows)])
     if (rows < 0).any():
         names = {name: np.where(rows < 0, None, column) for name, column in names.items()}
     return {prefix + name: column for name, column in names.items()}

@@ -21,7 +21,7 @@ def struck_rows(fits: FitSet, given: Any, first: int) -> np.ndarray:
     is_one = isinstance(given, str) or not isinstance(given, Iterable)
     items = [given] if is_one else list(given)
     if "id" not in fits.schema.roles:
-        last = len(fits.table) - 1 + first
+        last = fits.n_rows - 1 + first
         numbers = [int(n) if isinstance(n, str) and n.isdecimal() else n for n in items]
         for number in numbers:
             if not (is_whole(number) and first <= number <= last):

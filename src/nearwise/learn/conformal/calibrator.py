@@ -242,7 +242,7 @@ def _search(model: KNN, final: KNN, data: Dataset) -> _Searched:
             return _Searched(batch.queries, answered, distances, estimates, None)
         exposures = take_optional(data.exposures, batch.queries)
         features = amount_features(model, rule, batch, estimates, exposures)
-        counts = support(voters, weighting_for(rule, voters, model.training))
+        counts = support(voters, weighting_for(rule, voters, model.holder(batch).training))
         return _Searched(batch.queries, answered, features[:, DISTANCE], features, counts)
 
     of_amounts = not data.response.classes

@@ -68,7 +68,7 @@ def amount_features(
     model: KNN, rule: Rule, batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None
 ) -> np.ndarray:
     """(m, FEATURES) for a batch of at least AMOUNT_DETAIL. Spreads are per root of exposure."""
-    correction = model.learned.correction
+    model, correction = model.holder(batch), model.learned.correction
     # What a trend explains is no reason for doubt, so outcomes are read as it corrects them.
     outcomes = (model.training if correction is None else model.detrended).outcomes
     weighting = weighting_for(rule, batch.voters, model.training)
