@@ -5,6 +5,7 @@ python benchmarks/cluster.py --costs   # processor time, in this process alone
 """
 
 import argparse
+import copy
 import time
 import tracemalloc
 
@@ -73,7 +74,7 @@ def speed_up():
 
 def bytes_held(rows, spec):
     tracemalloc.start()
-    shard = Shard(rows, 0, spec)
+    shard = Shard(copy.deepcopy(rows), 0, spec)
     held = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
     del shard
@@ -94,10 +95,10 @@ def costs(rows=1_000_000, queries=4096):
             lambda s, b: [each.search(b) for each in s], shards, block, clock=clock
         )
         merging, found = timed(merge, K, *parts, clock=clock)
-        fetched = [shard.rows_found(found) for shard in shards]
+        fetched = [shard.fetch(block, found) for shard in shards]
         building, answering = timed(BlockModel, spec, found, fetched, clock=clock)
         voting, _ = timed(answering.estimate, block.values, clock=clock)
-        size = bytes_held(shards[0].rows(), spec) / rows
+        size = bytes_held(shards[0].rows, spec) / rows
         times = fit / 2 / rows, (search + merging) / 2 / queries, (building + voting) / queries
         yield width, f"{size:.0f} B", *(f"{1e6 * seconds:.3g} µs" for seconds in times)
 

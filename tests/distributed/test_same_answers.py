@@ -215,12 +215,15 @@ def test_a_distance_learned_on_a_sample_uses_all_rows(claims, small_samples, est
     np.testing.assert_allclose(found, expected, rtol=1e-8)
 
 
-def test_thousands_of_identical_rows_are_kept_as_a_few(small_samples):
+def test_thousands_of_identical_rows_are_sent_as_a_few(small_samples):
+    from nearwise.distributed.shards import Block
+
     table = pd.DataFrame({"x": np.arange(30_000) % 3, "y": np.arange(30_000.0)})
     model = nw.KNNRegressor(5).fit(dd.from_pandas(table, 2), "y")
     assert model.predict(pd.DataFrame({"x": [0, 0.5]})) == pytest.approx([14998.5, 14999])
-    shards = [shard.compute() for shard in model._model._partitioned.model.shards]
-    assert sum(len(shard.rows()) for shard in shards) <= 80 + 6  # those scored, and the pools
+    sharded = model._model._partitioned.model
+    shard, block = sharded.shards[0].compute(), Block(np.array([[0.5]]), [sharded.learned.rule])
+    assert shard.fetch(block, shard.search(block))[1].copies.tolist() == [5000, 5000]
 
 
 @pytest.mark.notices("gaps", "rows_left_out")
@@ -260,13 +263,13 @@ def test_assigned_predictions_stay_with_their_rows_when_each_file_restarts_the_i
 def test_what_needs_one_machine_says_so(claims):
     table = claims(100)
     data = dd.from_pandas(table, 2)
-    for settings in ({"by": "region"}, {"validation": 5}, {"ties": "random"}, {"time": "age"}):
+    for settings in ({"by": "region"}, {"validation": 5}, {"ties": "random"}, {"cap": 99}):
         with pytest.raises(nw.InputError, match="on a cluster cannot have"):
             nw.KNNRegressor(**settings).fit(data, "cost")
     model = nw.KNNRegressor(3, features=FEATURES).fit(data, "cost")
-    for method in (model.kneighbors, model.predict_interval):
+    for method in (model.kneighbors, model.explain, model.audit):
         with pytest.raises(nw.InputError, match="needs all the training rows"):
-            method(table)
+            method()
     with pytest.raises(nw.InputError, match="cannot be pickled"):
         pickle.dumps(model)
     with pytest.raises(nw.InputError, match="take a Dask dataframe"):

@@ -5,25 +5,25 @@ learn a distance. Totals come from all partitions, and k is scored against all r
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from nearwise.data.blocks import digests
-from nearwise.data.copies import copy_keys, has_excess_copies, outcomes_identify, separate
 from nearwise.data.dataset import Dataset, Outliers, Response
+from nearwise.data.exposure import AMOUNT_ROLES
 from nearwise.data.frame import Frame
 from nearwise.data.outliers import extreme_rows, mark_outliers, with_outliers
-from nearwise.data.sampling import hash_rows
 from nearwise.data.schema import Schema
 from nearwise.data.table import Column, Field, Table
-from nearwise.data.training import notify_of_copies, notify_of_rows_left_out
+from nearwise.data.training import notify_of_rows_left_out
 from nearwise.distributed import reading, totals
 from nearwise.distributed.partitioned import Partitioned
 from nearwise.distributed.reading import Partitions
-from nearwise.distributed.shards import pooled
+from nearwise.distributed.rows import Rows, TablePart
+from nearwise.distributed.separating import TableKeys, resolve_copies, separate_sample, separated
 from nearwise.distributed.tasks import each, keep, results
 from nearwise.distributed.totals import Census, take_census
 from nearwise.errors import InputError, notify, option
@@ -32,21 +32,17 @@ from nearwise.learn import notices, textbook
 from nearwise.learn.cross_validation import OUTER_FOLDS, folds, split
 from nearwise.learn.fit import Fit, learn_fit
 from nearwise.learn.fitset import FitSet
-from nearwise.learn.fitting import COLUMN_LISTS, as_fitted, check_enough_rows
-from nearwise.params import ROBUST, Params
-
-# A sample of whole sets of copies may be this many times its expected size, plus this many rows,
-# so that one huge set cannot fill the memory.
-_MAX_EXCESS, _SPARE_ROWS = 4, 100
+from nearwise.learn.fitting import COLUMN_LISTS, as_fitted, check_enough_rows, check_separation
+from nearwise.params import Params
 
 
 def fit_dataframe(X: Any, y: Any, params: Params) -> Partitioned:
     """Fit on a Dask dataframe. `y` and the roles are names of its columns, or Dask series."""
-    columns, beside = Frame(X._meta), {}
+    columns, beside = Frame(make_meta(X)), {}
     by_name: dict[str, Any] = {
         name: columns.resolve_all(getattr(params, name)) for name in COLUMN_LISTS
     }
-    for role in ("weight", "id"):
+    for role in ("weight", "id", "group", "time"):
         if _is_dask_series(series := getattr(params, role)):
             beside[f"({role})"], by_name[role] = series, f"({role})"
     if _is_dask_series(y):
@@ -76,28 +72,26 @@ def fit_partitions(source: Partitions, targets: Sequence[str], params: Params) -
         raise InputError("A model fitted on a cluster has one target. Fit each on its own.")
     training, schema, response = reading.infer_schema(source, targets[0], params)
     params = as_fitted(params, training, [response])
-    parts, censuses, sample = _read(source, schema, response, params)
+    shared = [schema, response, params, reading.role_fields(source, training)]
+    parts = keep(each(reading.read_partition, source.parts, source.starts, shared=shared))
+    ids = each(reading.read_ids, source.parts, source.starts, parts, shared=[schema])
+    used, censuses, drawn = _survey(source, parts, schema, response, params)
+    parts, ids = [parts[number] for number in used], [ids[number] for number in used]
     n_rows = sum(census.rows for census in censuses)
     check_enough_rows(params, n_rows)
-    params, class_weights = totals.with_class_weights(params, sample, censuses)
-    copies = _resolve_copies(parts, sample, n_rows, params)
-    sample = _separated(sample, copies)
-    if outliers := _find_outliers(parts, sample, n_rows, copies, params):
+    params, class_weights = totals.with_class_weights(params, drawn, censuses)
+    copies = resolve_copies(parts, drawn, n_rows, params)
+    sample, keys = separate_sample(parts, drawn, n_rows, copies)
+    check_separation(sample)
+    if outliers := _find_outliers(parts, drawn, n_rows, copies, params):
         sample = with_outliers(sample, *outliers)
         parts = keep(each(with_outliers, parts, shared=outliers))
         censuses = results(each(take_census, parts, shared=[params]))
     fit = _learn(sample, censuses, params)
-
-    # Each partition's mean weight, over the whole table's.
-    weights = np.array([census.weights @ class_weights for census in censuses])
-    scales = weights / [census.rows for census in censuses] / (weights.sum() / n_rows)
-    shared = (
-        params,
-        _ScoredKeys.of(fit.data, sample, copies),
-        fit.learned.rule.summary not in ROBUST,
+    overall = totals.table_totals(fit, sample, parts, censuses, class_weights, source.n_rows)
+    rows = keep(
+        each(_shard_rows, parts, ids, shared=[keys.only_for(fit.data), overall.mean_weight])
     )
-    rows = keep(each(_shard_rows, parts, scales.tolist(), shared=shared))
-    overall = totals.table_totals(fit, sample, parts, censuses, class_weights)
     model = Partitioned(_fit_set(schema, fit), overall, rows)
     results(each(bool, model.model.shards))  # so that any error is met here
     model.choose_rule()
@@ -114,7 +108,7 @@ def _refuse_unsupported(params: Params) -> None:
     """Stop at whatever needs all the rows in one place."""
     asked = {
         f"a {option('validation')} other than 'loo'": str(params.validation) != "loo",
-        **{option(role): role in params.roles for role in ("by", "group", "time")},
+        option("by"): "by" in params.roles,
         option("metric", "mahalanobis"): params.metric == "mahalanobis",
         option("ties", "random"): params.ties == "random",
         option("cap"): params.cap is not None,
@@ -130,46 +124,22 @@ def _refuse_unsupported(params: Params) -> None:
         )
 
 
-def _read(
-    source: Partitions, schema: Schema, response: Response, params: Params
-) -> tuple[list[Delayed], list[Census], Dataset]:
-    """The dataset and census of each partition that has usable rows, and a sample of those rows."""
+def _survey(
+    source: Partitions, parts: Sequence[Delayed], schema: Schema, response: Response, params: Params
+) -> tuple[list[int], list[Census], Dataset]:
+    """The number and census of each partition that has usable rows, and a sample of those rows."""
     seed, name = params.random_state, response.name
-    parts = keep(
-        each(reading.read_partition, source.parts, source.starts, shared=[schema, response, params])
-    )
     hashing = each(reading.row_hashes, parts, shared=[source.n_rows, seed])
     found = results([*each(take_census, parts, shared=[params]), *hashing])
     censuses, hashed = found[: len(parts)], found[len(parts) :]
-    parts = [part for part, census in zip(parts, censuses, strict=True) if census.rows]
-    if not parts:
-        amounts = "".join(f" and a positive {column!r}" for column in schema.roles.values())
+    if not (used := [number for number, census in enumerate(censuses) if census.rows]):
+        columns = (column for role, column in schema.roles.items() if role in AMOUNT_ROLES)
+        amounts = "".join(f" and a positive {column!r}" for column in columns)
         raise InputError(f"No row has a value of {name!r}{amounts}. A model needs at least one.")
     left_out = source.n_rows - sum(census.rows for census in censuses)
     notify_of_rows_left_out(left_out, f"no usable {name!r}, or of weight zero", [name])
-    return parts, [c for c in censuses if c.rows], reading.draw_sample(parts, hashed, seed)
-
-
-def _resolve_copies(parts: Sequence[Delayed], sample: Dataset, n_rows: int, params: Params) -> str:
-    """Settle `copies`. They seldom meet in a simple sample, so this one takes whole sets."""
-    if params.copies != "auto":
-        return params.copies
-    if len(sample) < n_rows:
-        sample = Dataset.join(results(each(_sets_of_copies, parts, shared=[len(sample) / n_rows])))
-    if not has_excess_copies(digests(sample.table), sample.outcomes):
-        return "count"
-    notify_of_copies("More rows are copies of other rows than coincidence explains.")
-    return "exclude"
-
-
-def _sets_of_copies(data: Dataset, share: float) -> Dataset:
-    chosen = np.flatnonzero(hash_rows(data.table.values) < share * 2.0**64)
-    return data.take(chosen[: int(_MAX_EXCESS * share * len(data)) + _SPARE_ROWS])
-
-
-def _separated(data: Dataset, copies: str) -> Dataset:
-    keys = separate(digests(data.table), data.outcomes, None, None, copies)
-    return replace(data, separation=keys.separation, keys=keys.keys)
+    sample = reading.draw_sample([parts[number] for number in used], hashed, seed)
+    return used, [censuses[number] for number in used], sample
 
 
 def _find_outliers(
@@ -184,8 +154,8 @@ def _find_outliers(
             Dataset.join(results(each(extreme_rows, parts, shared=[bare]))), sample
         )
         extremes = extremes.take(np.flatnonzero(~np.isin(extremes.rows, sample.rows)))
-        sample = _separated(Dataset.join([sample, extremes]), copies)
-    sample = mark_outliers(sample, np.arange(len(sample)))
+        sample = Dataset.join([sample, extremes])
+    sample = mark_outliers(separated(sample, copies), np.arange(len(sample)))
     notices.notify_of_outliers([sample], params, "row {}".format, can_cap=False)
     found = np.flatnonzero(sample.is_outlier)
     return None if sample.outliers is None else (sample.rows[found], sample.outliers.take(found))
@@ -207,53 +177,17 @@ def _learn(sample: Dataset, censuses: Sequence[Census], params: Params) -> Fit:
     return Fit(params, test, splits, learned)
 
 
-class _ScoredKeys(NamedTuple):
-    """Gives the scored rows, and their copies in any partition, their keys of validation.
-
-    Only those are ever excluded from a search, so all other rows share a key and can be pooled.
-    """
-
-    identities: np.ndarray  # ascending
-    keys: np.ndarray  # of each identity, and then of any other row
-    by_outcome: bool | None  # as `copy_keys` takes it, or None if copies count as separate rows
-
-    @classmethod
-    def of(cls, scored: Dataset, sample: Dataset, copies: str) -> "_ScoredKeys":
-        by_outcome = None
-        if copies == "exclude":
-            by_outcome = outcomes_identify(sample.table.values, sample.outcomes)
-        identities, firsts = np.unique(_identities(scored, by_outcome), return_index=True)
-        return cls(identities, np.append(scored.keys[firsts], len(sample)), by_outcome)
-
-    def look_up(self, data: Dataset) -> np.ndarray:
-        own = _identities(data, self.by_outcome)
-        places = np.searchsorted(self.identities, own).clip(max=len(self.identities) - 1)
-        return self.keys[np.where(self.identities[places] == own, places, -1)]
-
-
-def _identities(data: Dataset, by_outcome: bool | None) -> np.ndarray:
-    return (
-        data.rows if by_outcome is None else copy_keys(data.table.values, data.outcomes, by_outcome)
-    )
-
-
-def _shard_rows(
-    data: Dataset, scale: float, params: Params, scored: _ScoredKeys, pools: bool
-) -> np.ndarray:
-    """A partition as the matrix that a `Shard` is made from."""
-    votes, weights = data.votes(params)
-    columns = data.table.values, votes, weights * scale, np.ones(len(data)), scored.look_up(data)
-    rows = np.column_stack(columns)
-    return pooled(rows, bool(data.response.classes)) if pools else rows
+def _shard_rows(data: Dataset, ids: np.ndarray | None, keys: TableKeys, mean_weight: float) -> Rows:
+    return Rows(TablePart(**asdict(keys.applied(data)), mean_weight=mean_weight), ids)
 
 
 def _fit_set(schema: Schema, fit: Fit) -> FitSet:
     """The record of the scored rows, as if they were the table."""
     data = fit.data = replace(fit.data, rows=np.arange(len(fit.data)))
     # A dataset keeps only the product of the multipliers, so the first stands for both.
-    amounts = dict.fromkeys(schema.roles.values(), np.ones(len(data)))
-    if "weight" in schema.roles:
-        amounts[schema.roles["weight"]] = data.weights
-    amounts |= dict.fromkeys(schema.multipliers[:1], data.sizes)
-    columns = [Column(Field(name, "number"), values) for name, values in amounts.items()]
+    numbers = dict.fromkeys(schema.roles.values(), np.ones(len(data)))
+    known = {"id": data.rows, "group": data.units, "time": data.keys, "weight": data.weights}
+    numbers |= {schema.roles[role]: known[role] for role in known if role in schema.roles}
+    numbers |= dict.fromkeys(schema.multipliers[:1], data.sizes)
+    columns = [Column(Field(name, "number"), values) for name, values in numbers.items()]
     return FitSet(schema, data.table, Table.of(columns, len(data)), (fit,))

@@ -16,13 +16,14 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from nearwise import model_file
-from nearwise.data.table import Field, Table, matrix_width
+from nearwise.data.dataset import Dataset
 from nearwise.distributed.partitioned import Partitioned
-from nearwise.distributed.shards import COPIES, KEY, VOTE, WEIGHT, Shard, Totals
+from nearwise.distributed.rows import Rows
+from nearwise.distributed.shards import Shard, Totals
 from nearwise.distributed.tasks import each, results
 from nearwise.errors import InputError
 from nearwise.io.files import PathLike, replacing
-from nearwise.records import require, require_array
+from nearwise.records import require
 
 _MANIFEST = "model.json"
 _MEMBER = re.compile(r"(recipe|shard-\d+)-([0-9a-f]{16})\.(zip|npy)")
@@ -31,7 +32,7 @@ _SHARED = "Every worker must see that folder at the same path."
 
 class _FolderManifest(Struct):
     format: Literal["nearwise-partitioned"]
-    version: Literal[1]
+    version: Literal[1, 2]  # the first holds pooled votes, and the second whole rows
     token: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
     shards: Annotated[int, Meta(ge=1, le=10**6)]
     totals: Totals
@@ -59,8 +60,9 @@ def check_folder(path: PathLike) -> Path:
 
 def save(model: Partitioned, path: PathLike) -> None:
     folder, shards = check_folder(path), model.model.shards
+    version: Literal[1, 2] = 1 if model.totals.mean_weight is None else 2
     manifest = _FolderManifest(
-        "nearwise-partitioned", 1, secrets.token_hex(8), len(shards), model.totals
+        "nearwise-partitioned", version, secrets.token_hex(8), len(shards), model.totals
     )
     plain, *paths = manifest.members(folder)
     earlier = _read_manifest(folder).members(folder) if (folder / _MANIFEST).exists() else []
@@ -88,9 +90,11 @@ def load(path: PathLike, n_jobs: int | None = None, device: str = "cpu") -> Part
     fits, totals = model_file.load(plain), manifest.totals
     fits = fits.with_params(n_jobs=n_jobs, device=device)
     classes = len(fits.responses[0].classes)
-    if not len(totals.prior) == len(totals.detrended_prior) == max(classes, 1):
+    weighed = totals.mean_weight is None or totals.mean_weight > 0
+    if not (weighed and len(totals.prior) == len(totals.detrended_prior) == max(classes, 1)):
         raise _damaged(folder / _MANIFEST, "its totals belong to another model")
-    model = Partitioned(fits, totals, each(_read_shard, paths, shared=[fits.table.fields, classes]))
+    shared = fits.fits[0].data.take(np.arange(1)), totals.mean_weight, "id" in fits.schema.roles
+    model = Partitioned(fits, totals, each(_read_shard, paths, shared=shared))
     if sum(results(each(_count_rows, model.model.shards))) != totals.rows:
         raise _damaged(folder, "its shards do not hold the rows that were saved")
     return model
@@ -110,18 +114,14 @@ def _write_shard(shard: Shard, path: Path) -> None:
     if not path.parent.is_dir():
         raise InputError(f"A worker has no folder {path.parent}. {_SHARED}")
     with replacing(path) as output:
-        np.save(output, shard.rows(), allow_pickle=False)
+        np.save(output, shard.rows.to_array(), allow_pickle=False)
 
 
-def _read_shard(path: Path, fields: tuple[Field, ...], classes: int) -> np.ndarray:
+def _read_shard(path: Path, like: Dataset, mean_weight: float | None, has_ids: bool) -> Rows:
     try:
         # Mapping the file holds its header's claim against its size, before anything is allocated.
-        rows = np.array(np.lib.format.open_memmap(path, "r"))
-        require_array(rows, "f8", None, matrix_width(fields) + 4, missing=True)
-        Table(fields, rows[:, :VOTE]).check()
-        require_array(rows[:, VOTE], "f8", None, within=(0, classes - 1) if classes else None)
-        require_array(rows[:, [COPIES, KEY]], "f8", None, 2, within=(0, 2**40))
-        require(len(rows) and (rows[:, [WEIGHT, COPIES]] > 0).all(), "a row has no weight")
+        rows = Rows.from_array(np.asarray(np.lib.format.open_memmap(path, "r")), like, mean_weight)
+        require(has_ids == (rows.ids is not None), "it has other columns than the model")
     except OSError as error:
         raise InputError(f"A worker cannot read {path}: {error.strerror}. {_SHARED}") from None
     except ValueError as error:
@@ -130,7 +130,7 @@ def _read_shard(path: Path, fields: tuple[Field, ...], classes: int) -> np.ndarr
 
 
 def _count_rows(shard: Shard) -> int:
-    return int(shard.copies.sum())
+    return shard.rows.n_rows
 
 
 def _damaged(path: Path, reason: object) -> InputError:

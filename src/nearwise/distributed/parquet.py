@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from nearwise.data.frame import Frame
+from nearwise.distributed.internals import parquet_schema
 from nearwise.distributed.reading import Partitions
 from nearwise.distributed.tasks import each, keep, results
 from nearwise.errors import InputError
@@ -84,7 +85,7 @@ def _opened(location: str) -> Iterator[tuple[Any, Enums]]:
     refuse_logged_table(Path(where.removeprefix("file://")))
     try:
         data = dd.read_parquet(where, index=False, dtype_backend="pyarrow")
-        schema = data.expr._dataset_info["schema"]
+        schema = parquet_schema(data)
         types = dict(from_arrow(schema.empty_table()).schema)
         for name in [name for name, kind in types.items() if kind == pl.Enum([])]:
             # Unlike polars, pandas keeps the levels of an order with the rows.

@@ -7,6 +7,7 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
 
 from nearwise.data.dataset import Response, to_amounts
@@ -73,10 +74,11 @@ def predict_proba(model: FitSet | Partitioned, data: Any) -> list[Any]:
 
 def _lazily(model: FitSet | Partitioned, data: Any, present: Any, *arguments: Any) -> Any:
     fits = model.fits if isinstance(model, Partitioned) else model
-    fits.schema.queries(Frame(data._meta))  # so that a missing column is met now
+    empty = make_meta(data)
+    fits.schema.queries(Frame(empty))  # so that a missing column is met now
     shipped, responses = constant(_for_workers(fits)), fits.responses
     nothing = [np.empty((0, len(r.classes)) if r.classes else 0) for r in responses]
-    meta = present(nothing, data._meta, responses, *arguments)
+    meta = present(nothing, empty, responses, *arguments)
     answered = None
     if isinstance(model, Partitioned):
         parts, spec = data.to_delayed(), constant(model.model.spec())
@@ -134,7 +136,8 @@ def _across_shards(model: Partitioned, spec: Delayed, queries: Delayed) -> Delay
     count = math.ceil(rule.k / _ENTRIES_PER_ROW)
     for number in range(count):
         block = task(_block, queries, number, count, spec)
-        found, fetched = model.model.search_tasks(block, rule.k)
+        found = model.model.search_task(block, rule.k)
+        fetched = model.model.fetch_tasks(block, found)
         blocks.append(task(_estimate_block, spec, block, found, *fetched))
     return task(_amounts, queries, *blocks)
 

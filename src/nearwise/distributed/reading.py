@@ -7,22 +7,26 @@ from typing import Any
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
-from dask.dataframe.dask_expr._expr import are_co_aligned
+from dask.dataframe.utils import make_meta
 from dask.delayed import Delayed
 from msgspec.structs import replace
 
-from nearwise.data.dataset import Dataset, Response
+from nearwise.data.dataset import Dataset, Response, Separation
 from nearwise.data.frame import Frame
+from nearwise.data.predictors import with_dates
 from nearwise.data.responses import read_numeric_target, read_response
 from nearwise.data.sampling import hash_rows, sample_rows
 from nearwise.data.schema import Schema
-from nearwise.data.training import TrainingTable, read_roles
+from nearwise.data.table import UNSEEN, Column, Field
+from nearwise.data.training import TrainingTable, read_roles, read_times
+from nearwise.distributed.internals import share_partitions
 from nearwise.distributed.tasks import each, keep, results
 from nearwise.errors import InputError, at_command_line
 from nearwise.params import Params
 
 SAMPLE_ROWS = 100_000  # that columns are judged on, and a distance or a quantile is learned from
 MAX_HASHES = 10_000_000  # that one machine gathers and sorts to draw a sample: 160 MB with rows
+_SPARE_BITS = np.uint64(11)  # of a hash, which a float64 cannot hold
 
 
 class Partitions:
@@ -70,21 +74,64 @@ def infer_schema(
         labels = Frame(_joined(seen, target).repeat(2).to_frame())
         weighted = np.ones(labels.height, bool)
         response = read_response(labels, target, params, weighted, response.missing)[0]
-    roles = {role: name for role, name in schema.roles.items() if role != "id"}  # never shown
-    return training, replace(schema, fields=tuple(fields.values()), roles=roles), response
+    return training, replace(schema, fields=tuple(fields.values())), response
+
+
+def role_fields(source: Partitions, training: TrainingTable) -> dict[str, Field]:
+    """How every partition reads any times, and any groups if the sample has all their labels."""
+    fields = {}
+    if column := training.columns.get("time"):
+        read_times(column, np.empty(0, np.int64), training.frame.place)  # which refuses other text
+        fields["time"] = with_dates(column).field
+    if "group" in training.columns and len(source.sample) == source.n_rows:
+        fields["group"] = training.columns["group"].field
+    return fields
 
 
 def read_partition(
-    part: pd.DataFrame, start: int, schema: Schema, response: Response, params: Params
+    part: pd.DataFrame,
+    start: int,
+    schema: Schema,
+    response: Response,
+    params: Params,
+    fields: Mapping[str, Field],
 ) -> Dataset:
-    """A partition's usable rows. `start` is its first row's position in the whole table."""
+    """A partition's usable rows, as `separating` takes them.
+
+    `start` is its first row's position in the whole table, and `fields` are from `role_fields`.
+    """
     first = start + 1 if at_command_line.get() else start  # Commands count rows from 1.
     frame = Frame(part, lambda row: f"row {first + row}")
     outcomes = frame.conform([response.field])[:, 0]  # which places a cell that is not a number
     if not response.classes:
         outcomes = read_numeric_target(frame, response.name, params, response.missing)
     data = schema.dataset(frame, response, outcomes)
-    return replace(data, rows=data.rows + start, keys=data.keys + start)
+    keys, groups, time = data.rows + start, None, fields.get("time")
+    if time is not None and time.name in frame.names:  # or else the rows' order is their time
+        times = frame.conform([time])[:, 0]
+        times = np.where(time.has_levels & (times == UNSEEN), np.nan, times)
+        keys = read_times(Column(time, times), data.rows, frame.place)
+    if "group" in fields:
+        groups = frame.conform([fields["group"]])[data.rows, 0]
+    elif "group" in schema.roles:
+        # Hashes agree between partitions, though no machine has seen all the labels.
+        labels = _labels(frame, schema, "group")[data.rows]
+        groups = np.where(labels == "", np.nan, pd.util.hash_array(labels) >> _SPARE_BITS)
+    separation: Separation = "rows" if time is None else "time"
+    return replace(data, rows=data.rows + start, separation=separation, keys=keys, groups=groups)
+
+
+def read_ids(part: pd.DataFrame, start: int, data: Dataset, schema: Schema) -> np.ndarray | None:
+    """Any IDs of the rows that `read_partition` gave, as `Rows` holds them."""
+    if "id" not in schema.roles:
+        return None
+    return _labels(Frame(part), schema, "id")[data.rows - start].astype(str)
+
+
+def _labels(frame: Frame, schema: Schema, role: str) -> np.ndarray:
+    """(rows,) objects: a role's column as text, which is empty where it is missing."""
+    field, codes = frame.column(schema.roles[role], as_levels=True).with_missing(schema.missing)
+    return np.where(np.isnan(codes), "", field.restore(codes))
 
 
 def row_hashes(data: Dataset, n_rows: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +139,8 @@ def row_hashes(data: Dataset, n_rows: int, seed: int) -> tuple[np.ndarray, np.nd
     if n_rows > MAX_HASHES:
         random = np.random.default_rng([seed, *data.rows[:1]])
         data = data.take(np.flatnonzero(random.random(len(data)) < MAX_HASHES / n_rows))
-    return data.rows, hash_rows(*data.contents, data.weights)
+    roles = [data.keys if data.separation == "time" else None, data.groups]
+    return data.rows, hash_rows(*data.contents, data.weights, *(r for r in roles if r is not None))
 
 
 def draw_sample(
@@ -147,7 +195,7 @@ def with_series(data: Any, series: Mapping[str, Any]) -> Any:
     Those from another source are paired partition by partition. Dask would shuffle them by index,
     which pairs the wrong rows where labels repeat, as when the index starts again in each file.
     """
-    related = {name: s for name, s in series.items() if are_co_aligned(data.expr, s.expr)}
+    related = {name: s for name, s in series.items() if share_partitions(data, s)}
     data = data.assign(**related) if related else data
     for name, values in series.items():
         if name in related:
@@ -159,7 +207,7 @@ def with_series(data: Any, series: Mapping[str, Any]) -> Any:
         parts, others = (side.to_delayed(optimize_graph=False) for side in (data, values))
         if len(parts) != len(others):
             raise _unpaired(name)
-        meta = _paired(data._meta, values._meta, name)
+        meta = _paired(make_meta(data), make_meta(values), name)
         paired = each(_paired, parts, others, shared=[name])
         data = dd.from_delayed(paired, meta, divisions, verify_meta=False)
     return data

@@ -7,17 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from nearwise.data.dataset import Dataset, Response
-from nearwise.data.sampling import hash_rows
-from nearwise.data.table import Field, Table
+from nearwise.data.dataset import Dataset
+from nearwise.data.table import UNSEEN, Field
+from nearwise.diagnostics.explain.votes import spread_out
+from nearwise.distributed.rows import Rows
+from nearwise.errors import InputError
 from nearwise.knn.model import KNN, Learned, QueryBatch, Result
 from nearwise.knn.rule import Rule, TrainingData
 from nearwise.knn.voters import Detail, gather
-from nearwise.params import Params
+from nearwise.params import ROBUST, Params
 from nearwise.search import Exclusion, Neighborhoods, Tolerance
 
-# A matrix of *rows* has the predictors, and then these four columns.
-VOTE, WEIGHT, COPIES, KEY = range(-4, 0)
+MAX_CELLS = 2**28  # of the rows that are brought to one machine at a time: 2 GB
 _BATCH_QUERIES = 4096  # whose neighbours are summarised at a time
 
 
@@ -28,43 +29,16 @@ class Totals(Struct, frozen=True):
     prior: list[float]  # as in TrainingData
     detrended_prior: list[float]
     never_negative: bool
+    table_rows: int = 0  # with those that were left out
+    mean_weight: float | None = None  # as in TablePart. Folders of version 1 hold only votes.
 
 
 class ShardSpec(Struct, frozen=True):
     """All that the shards have in common."""
 
-    fields: tuple[Field, ...]
-    response: Response
     learned: Learned
     params: Params
     totals: Totals
-
-    def data(self, rows: np.ndarray) -> Dataset:
-        table = Table(self.fields, np.ascontiguousarray(rows[:, :VOTE]))
-        votes, weights = rows[:, VOTE].copy(), rows[:, WEIGHT].copy()
-        keys = rows[:, KEY].astype(int)
-        places = np.arange(len(rows))
-        return _VotingRows(table, self.response, places, votes, weights, None, "groups", keys)
-
-
-class _VotingRows(Dataset, frozen=True):
-    """Rows whose outcomes and weights are already what `votes` gave for the whole table."""
-
-    def votes(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
-        return self.outcomes, self.weights
-
-
-def pooled(rows: np.ndarray, by_class: bool) -> np.ndarray:
-    """Rows that are alike as one, with their mean vote, so that many ties take few bytes."""
-    hashes = hash_rows(rows[:, :VOTE], rows[:, KEY], rows[:, VOTE] * by_class)
-    _, firsts, pools = np.unique(hashes, return_index=True, return_inverse=True)
-    if len(firsts) == len(rows):
-        return rows
-    result = rows[firsts]
-    result[:, WEIGHT], result[:, COPIES] = np.bincount(pools, rows[:, WEIGHT]), np.bincount(pools)
-    excess = np.bincount(pools, rows[:, WEIGHT] * (rows[:, VOTE] - result[pools, VOTE]))
-    result[:, VOTE] += excess / result[:, WEIGHT]
-    return result
 
 
 class Block(NamedTuple):
@@ -72,7 +46,13 @@ class Block(NamedTuple):
 
     values: np.ndarray  # (m, fields)
     rules: Sequence[Rule]
-    excluded: tuple[np.ndarray, np.ndarray] | None = None  # the low and high of an Exclusion
+    excluded: Exclusion | None = None  # without the rows' keys and groups, which each shard has
+    detail: Detail = Detail.POOLED  # that the caller needs, besides the rules
+
+    @property
+    def pools(self) -> bool:
+        """Whether identical rows can be sent as one."""
+        return not self.detail and not any(rule.summary in ROBUST for rule in self.rules)
 
 
 class Found(NamedTuple):
@@ -87,23 +67,20 @@ class Found(NamedTuple):
     relative: float
 
 
+Fetched = tuple[np.ndarray, Rows]  # each row's point, as in Found, and the rows
+
+
 class Shard:
     """One partition's rows, and an index of them."""
 
-    def __init__(self, rows: np.ndarray, number: int, spec: ShardSpec) -> None:
+    def __init__(self, rows: Rows, number: int, spec: ShardSpec) -> None:
         learned = Learned(spec.learned.encoder, spec.learned.rule)
-        self.model = KNN(spec.data(rows), learned, spec.params)
-        self.number, self.copies = number, rows[:, COPIES].copy()
+        self.rows, self.number, self.model = rows, number, KNN(rows.data, learned, spec.params)
 
     def __sizeof__(self) -> int:
         """Dask weighs this to send the queries to the shard, and not the shard to the queries."""
         data = self.model.data
         return data.table.values.nbytes + self.model.index.points.nbytes * 3 // 2 + 100 * len(data)
-
-    def rows(self, which: np.ndarray | slice = slice(None)) -> np.ndarray:
-        data = self.model.data
-        columns = data.table.values, data.outcomes, data.weights, self.copies, data.keys
-        return np.column_stack([column[which] for column in columns])
 
     def search(self, block: Block) -> Found:
         model, count = self.model, len(block.values)
@@ -115,21 +92,62 @@ class Shard:
             points = model.training.points_of(voters) | self.number << 32
             return asked.repeat(np.diff(voters.offsets)), voters.distances, voters.counts, points
 
-        exclusion = block.excluded and Exclusion(model.data.keys, *block.excluded)
+        exclusion = block.excluded and _among(block.excluded, model.data)
         chunks = model.map_batches(entries, block.values, block.rules, exclusion, Detail.RUNS)
         queries, distances, counts, points = _ordered([(np.empty(0, int),) * 4, *chunks])
         return Found(queries, distances, counts, points, beyond, slack, float(relative[0]))
 
-    def rows_found(self, found: Found) -> tuple[np.ndarray, np.ndarray]:
-        """This shard's rows at the points that were found: each one's point, and the rows."""
-        points = found.points[found.points >> 32 == self.number] & (2**32 - 1)
-        # An index needs a row, even if no query has a neighbour.
-        points = np.unique(np.append(points, 0) if self.number == 0 else points)
+    def fetch(self, block: Block, found: Found) -> Fetched | None:
+        """This shard's rows at the points that were found, if it has any."""
+        positions = self._positions(found.points)
+        if not len(found.points) and self.number == 0:  # an index needs a row
+            positions = np.zeros(1, np.int64)
+        if not len(positions):
+            return None
+        rows = self.rows._replace(ids=None).take(positions)
+        if block.pools:
+            firsts, rows = rows.pooled(self.model.params, by_key=block.excluded is not None)
+            positions = positions[firsts]
+        return self.model.index.point_of_row[positions] | self.number << 32, rows
+
+    def excerpt(self, points: np.ndarray, most: int | None, ids: Sequence[str]) -> Rows:
+        """The first `most` rows at each of these points, and the rows with these IDs.
+
+        Any outliers come too, since their presence decides which columns an explanation has.
+        """
+        chosen = self.model.data.is_outlier
+        chosen[self._positions(points, most)] = True
+        chosen[0] |= self.number == 0  # an index needs a row
+        if ids and self.rows.ids is not None:
+            wanted = Field("", "category", tuple(ids))
+            chosen |= [wanted.code(label) != UNSEEN for label in self.rows.ids.tolist()]
+        return self.rows.take(np.flatnonzero(chosen))
+
+    def _positions(self, points: np.ndarray, most: int | None = None) -> np.ndarray:
+        """Ascending, of the rows at those of the points that are this shard's."""
+        points = np.unique(points[points >> 32 == self.number] & (2**32 - 1))
         outcomes = self.model.training.outcomes
         starts = outcomes.first[points]
-        sizes = outcomes.first[points + 1] - starts
-        places = np.arange(sizes.sum()) + (starts - (sizes.cumsum() - sizes)).repeat(sizes)
-        return points.repeat(sizes) | self.number << 32, self.rows(outcomes.rows[places])
+        owners, ranks = spread_out(outcomes.first[points + 1] - starts)
+        positions = outcomes.rows[starts[owners] + ranks]
+        if most is not None:
+            positions = positions[np.lexsort([positions, owners])][ranks < most]
+        return np.sort(positions)
+
+
+def _among(excluded: Exclusion, data: Dataset) -> Exclusion:
+    return excluded._replace(keys=data.keys, groups=None if excluded.own is None else data.groups)
+
+
+def require_room(points: np.ndarray, counts: np.ndarray, width: int) -> None:
+    """Refuse to fetch more rows than one machine should hold. The arrays are as in Found."""
+    rows = int(counts[np.unique(points, return_index=True)[1]].sum())
+    if rows * width > MAX_CELLS:
+        raise InputError(
+            f"This needs {rows:,} neighbours on one machine, which is too many. Ask about fewer "
+            "rows at a time. If most training rows are identical to thousands of others, fit on a "
+            "sample, which loses little: X.sample(frac=0.01).compute()."
+        )
 
 
 def merge(k: int, *parts: Found) -> Found:
@@ -160,20 +178,33 @@ def _ordered(parts: Sequence[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     return tuple(column[order] for column in columns)
 
 
-class BlockModel(KNN):
-    """It answers only the block that its rows were fetched for, without another search."""
+class PartialModel(KNN):
+    """An ordinary model of some of the table's rows, which shrinks toward the table's figures."""
 
-    def __init__(
-        self, spec: ShardSpec, found: Found, fetched: Sequence[tuple[np.ndarray, np.ndarray]]
-    ) -> None:
-        origins, rows = (np.concatenate(column) for column in zip(*fetched, strict=True))
-        super().__init__(spec.data(rows), spec.learned, spec.params)
-        self.totals, self.copies, self.found = spec.totals, rows[:, COPIES].copy(), found
+    def __init__(self, data: Dataset, spec: ShardSpec) -> None:
+        super().__init__(data, spec.learned, spec.params)
+        self.totals = spec.totals
         self.training = self.training._replace(
             prior=np.array(self.totals.prior), floor=0.0 if self.totals.never_negative else -np.inf
         )
+
+    @cached_property
+    def detrended(self) -> TrainingData:
+        return super().detrended._replace(prior=np.array(self.totals.detrended_prior))
+
+
+class BlockModel(PartialModel):
+    """It answers only the block that its rows were fetched for, without another search."""
+
+    def __init__(self, spec: ShardSpec, found: Found, fetched: Sequence[Fetched | None]) -> None:
+        of_shards, parts = zip(*filter(None, fetched), strict=True)
+        origins, firsts = np.unique(np.concatenate(of_shards), return_index=True)
+        rows = Rows.join(parts)
+        super().__init__(rows.data, spec)
+        self.found = found
+        self.copies = np.ones(len(rows.data)) if rows.copies is None else rows.copies
         # Several entries can name one point: it may have several classes, or be in several shards.
-        points = self.index.point_of_row[np.searchsorted(origins, found.points)]
+        points = self.index.point_of_row[firsts[np.searchsorted(origins, found.points)]]
         self.entries = np.sort(np.unique(found.queries << 32 | points, return_index=True)[1])
         self.points = points[self.entries]
 
@@ -204,7 +235,3 @@ class BlockModel(KNN):
             matrix = self.learned.encoder.encode(asked)
             results.append(function(self.batch_of(voters._replace(counts=counts), asked, matrix)))
         return results
-
-    @cached_property
-    def detrended(self) -> TrainingData:
-        return super().detrended._replace(prior=np.array(self.totals.detrended_prior))

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from nearwise.data.dataset import Dataset
 from nearwise.data.table import Table
+from nearwise.distributed.rows import raw_weights
 from nearwise.distributed.shards import Totals
 from nearwise.distributed.tasks import each, results
 from nearwise.knn.corrections import Ratio, Shift
@@ -41,9 +42,9 @@ def take_census(data: Dataset, params: Params) -> Census:
             moments[position] = len(present), low, high, mean, deviation
         if field.kind == "category":
             levels[position] = np.bincount(present.astype(np.int64), minlength=len(field.levels))
-    weights, inliers, outcomes = data.weights * data.sizes, ~data.is_outlier, data.outcomes
+    weights, inliers, outcomes = raw_weights(data, params), ~data.is_outlier, data.outcomes
     if data.outliers is not None and params.automatic:
-        weights, outcomes = weights * data.outliers.factors, data.outliers.limits
+        outcomes = data.outliers.limits
     totals = data.class_totals(weights) if data.response.classes else weights.sum(keepdims=True)
     sums = float(weights[inliers].sum()), float((data.weights * inliers) @ outcomes)
     return Census(len(data), moments, levels, totals, *sums, outcomes.min(initial=np.inf))
@@ -120,6 +121,7 @@ def table_totals(
     parts: Sequence[Delayed],
     censuses: Sequence[Census],
     class_weights: np.ndarray,
+    table_rows: int,
 ) -> Totals:
     """The overall estimates that rules shrink toward. A median comes from the sample."""
     if sample.response.classes:
@@ -137,7 +139,9 @@ def table_totals(
         weight, total = np.sum(results(each(_detrended_sums, parts, shared=[correction])), axis=0)
         detrended = np.array([total / weight])
     count, lowest = sum(c.rows for c in censuses), min(c.min_outcome for c in censuses)
-    return Totals(count, prior.tolist(), detrended.tolist(), bool(lowest >= 0))
+    mean_weight = float(sum(census.weights @ class_weights for census in censuses)) / count
+    priors = prior.tolist(), detrended.tolist()
+    return Totals(count, *priors, bool(lowest >= 0), table_rows, mean_weight)
 
 
 def _detrended_sums(data: Dataset, correction: Shift | Ratio) -> tuple[float, float]:
