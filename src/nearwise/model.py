@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from nearwise.diagnostics.per_fit import PerFit
     from nearwise.diagnostics.predictions import BatchPredictor
     from nearwise.diagnostics.profile.curves import Curves
+    from nearwise.distributed.excerpts import TableExplainer
     from nearwise.distributed.partitioned import Partitioned
     from nearwise.evaluate.experience import Comparison
     from nearwise.evaluate.new_rows import Scored, ToScore
@@ -238,6 +239,11 @@ class TableModel:
         return len(self._fits.table)
 
     @property
+    def n_table_rows(self) -> int:
+        """The same, with any that are on a cluster."""
+        return self._partitioned.totals.table_rows if self._partitioned else self.n_rows
+
+    @property
     def is_partitioned(self) -> bool:
         return self._partitioned is not None
 
@@ -317,24 +323,24 @@ class TableModel:
     def predict_interval(self, X: Any, level: float) -> np.ndarray:
         from nearwise.evaluate.uncertainty import intervals
 
-        return self._stacked(self._read(X, intervals(self._whole, level), "interval"))
+        return self._stacked(self._read(X, intervals(self._fits, level), "interval"))
 
     def predict_quantile(self, X: Any, q: Any) -> np.ndarray:
         from nearwise.evaluate.uncertainty import quantiles
 
         shares = list(q) if np.ndim(q) else [q]
-        found = self._stacked(self._read(X, quantiles(self._whole, shares), "quantiles"))
+        found = self._stacked(self._read(X, quantiles(self._fits, shares), "quantiles"))
         return found if np.ndim(q) else found[..., 0]
 
     def predict_out_of_spec(self, X: Any, lower: float | None, upper: float | None) -> np.ndarray:
         from nearwise.evaluate.uncertainty import out_of_spec
 
-        return self._stacked(self._read(X, out_of_spec(self._whole, lower, upper), "out_of_spec"))
+        return self._stacked(self._read(X, out_of_spec(self._fits, lower, upper), "out_of_spec"))
 
     def predict_set(self, X: Any, level: float) -> list[np.ndarray]:
         from nearwise.evaluate.uncertainty import sets
 
-        return self._read(X, sets(self._whole, level), "set")
+        return self._read(X, sets(self._fits, level), "set")
 
     def batch_predictor(self, **wanted: Any) -> "BatchPredictor":
         """For a long table: predictions and all that is `wanted` beside them, from one search."""
@@ -357,9 +363,13 @@ class TableModel:
     def kneighbors(
         self, X: Any, n_neighbors: int | None, target: str | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        fits = self._whole
+        response = self._fits.response(target)
         queries = None if X is None else self.schema.search_queries(as_frame(X))
-        return nearest_rows(fits, fits.response(target), queries, n_neighbors)
+        if self._partitioned and queries is not None:
+            from nearwise.distributed.excerpts import kneighbors
+
+            return kneighbors(self._partitioned, queries, n_neighbors)
+        return nearest_rows(self._whole, response, queries, n_neighbors)
 
     def transform(self, X: Any, target: str | None) -> np.ndarray:
         """(rows, coordinates) under the distance of a response's fit on all rows."""
@@ -506,16 +516,17 @@ class TableModel:
 
         If X is the training table, its rows are their own neighbours unless `leave_out`.
         """
+        from nearwise.diagnostics.explain.changes import with_changes
         from nearwise.diagnostics.explain.explanation import Explanation, chosen_rows
         from nearwise.evaluate.new_rows import training_rows
 
-        fits = self._whole
+        fits = self._whole if X is None else self._fits
         response, frame = fits.response(target), None if X is None else as_frame(X)
         queries, own = fits.training_queries(), np.arange(self.n_rows)
         if frame is not None:
             given = self.schema.queries(frame)
             outcomes = {response.name: response.name} if response.name in frame.names else {}
-            found = training_rows(fits, frame, outcomes)
+            found = None if self._partitioned else training_rows(fits, frame, outcomes)
             if found is not None and leave_out:
                 notify(
                     "training_rows",
@@ -533,8 +544,16 @@ class TableModel:
         if rows is not None:
             rows = chosen_rows("row" if first else "rows", rows, len(queries.values), first)
         library = frame.library if frame and frame.named else self._library
+        if self._partitioned and frame:
+            cases = [queries, with_changes(fits, queries, changes, frame)] if changes else [queries]
+            values = np.vstack(
+                [each.values if rows is None else each.values[rows] for each in cases]
+            )
+            explainers = self._table_explainer.explainers(values, without, first)
+        else:
+            explainers = self._explainers.without(without, first)
         return Explanation(
-            fits,
+            explainers.fits,
             response,
             queries,
             own,
@@ -543,7 +562,7 @@ class TableModel:
             most=max_listed,
             frame=frame,
             library=library,
-            explainers=self._explainers.without(without, first),
+            explainers=explainers,
             changes=changes,
         )
 
@@ -665,6 +684,8 @@ class TableModel:
 
     @cached_property
     def _extent(self) -> Extent:
+        if self._partitioned:
+            return self._partitioned.extent
         fit = self._fits.overall[0]
         return Extent(fit.data.table, self.params, added=fit.added)
 
@@ -672,7 +693,14 @@ class TableModel:
     def _explainers(self) -> "Explainers":
         from nearwise.diagnostics.explain.explainer import Explainers
 
-        return Explainers(self._fits)
+        return Explainers(self._whole)
+
+    @cached_property
+    def _table_explainer(self) -> "TableExplainer":
+        from nearwise.distributed.excerpts import TableExplainer
+
+        assert self._partitioned
+        return TableExplainer(self._partitioned)
 
     @cached_property
     def _far_checks(self) -> "PerFit[FarCheck]":
@@ -680,7 +708,8 @@ class TableModel:
         from nearwise.diagnostics.explain.far import FarCheck
         from nearwise.diagnostics.per_fit import PerFit
 
-        return PerFit(self._fits, FarCheck)
+        partitioned = self._partitioned
+        return PerFit(self._fits, (lambda _: partitioned.far_check) if partitioned else FarCheck)
 
     @cached_property
     def _curves_of(self) -> Callable[[str], "Curves"]:
@@ -704,8 +733,9 @@ class TableModel:
         if self._partitioned:
             raise PartitionedError(
                 "This needs all the training rows on one machine, but the model was fitted on a "
-                "Dask dataframe. It has predict, predict_proba, score, evaluate, describe, scores_ "
-                "and save. For anything else, fit on a sample: X.sample(frac=0.01).compute()."
+                "Dask dataframe. It can be scored and saved, and gives the predictions, intervals, "
+                "neighbours and explanations of rows that you pass. For anything else, fit on a "
+                "sample: X.sample(frac=0.01).compute()."
             )
         return self._fits
 

@@ -63,7 +63,7 @@ class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseKNN):
         check_mode(mode)
         distances, rows = self.kneighbors(X, n_neighbors, target=target)
         offsets = np.arange(len(rows) + 1) * rows.shape[1]
-        return graph(distances, rows, offsets, self._model.n_rows, mode)
+        return graph(distances, rows, offsets, self._model.n_table_rows, mode)
 
     @property
     def _n_features_out(self) -> int:
