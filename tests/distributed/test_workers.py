@@ -154,6 +154,22 @@ def test_parquet_is_typed_as_on_one_machine(exports, request, options, sampled):
     np.testing.assert_allclose(predicted, expected, rtol=1e-6)
 
 
+def test_the_commands_give_intervals_and_explanations_by_group_and_time(exports):
+    options = "-t cost --exclude large --textbook --id policy --group zone --time renewed"
+    exports(f"fit train.parquet {options} --model file", cluster=False)
+    exports(f"fit train {options} --model folder")
+    exports("predict file new.parquet --interval 0.8 -o here.csv", cluster=False)
+    exports("predict folder new.parquet --interval 0.8 -o there.csv")
+    here, there = (pl.read_csv(name)["lower", "upper"] for name in ("here.csv", "there.csv"))
+    np.testing.assert_allclose(there, here, rtol=1e-6)
+    expected = exports("explain file new.parquet --row 2 5", cluster=False).out
+    assert "(ID P00" in expected
+    assert exports("explain folder new.parquet --row 2 5").out == expected
+    assert "Give a file of rows" in exports("explain folder --row 2", status=2)
+    assert "Leave out --scheduler" in exports("explain file --row 2", status=2)
+    assert "--interval needs" in exports("predict file new.parquet --interval 0.8", status=2)
+
+
 @pytest.mark.parametrize(("writer", "kind"), [("pandas", "category"), ("polars", "ordered")])
 def test_an_ordered_category_is_typed_as_on_one_machine(exports, writer, kind):
     from nearwise.distributed import folder
@@ -210,8 +226,8 @@ def test_the_commands_refuse_plainly(client, tmp_path, capsys):
     fit = ["fit", str(tmp_path / "table.csv"), "--target", "y", "--scheduler"]
     assert main([*fit, client.scheduler.address]) == 2
     assert "as Parquet" in capsys.readouterr().err
-    assert main(["predict", str(tmp_path), fit[1], "--interval", "0.9"]) == 2
-    assert "--interval needs the model on one machine" in capsys.readouterr().err
+    assert main(["predict", str(tmp_path), fit[1], "--checks"]) == 2
+    assert "--checks needs the model on one machine" in capsys.readouterr().err
 
 
 def test_an_address_without_a_scheduler_is_a_clear_error(monkeypatch):

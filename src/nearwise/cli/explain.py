@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from nearwise.cli import console
-from nearwise.cli.options import Data, Flag, MachineOptions, Many, ReadingOptions, SavedModel
+from nearwise.cli.options import (
+    Data,
+    Flag,
+    MachineOptions,
+    Many,
+    ReadingOptions,
+    SavedModel,
+    Scheduler,
+)
 from nearwise.errors import InputError
 from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
@@ -32,6 +40,7 @@ def explain(
     without: Many = (),
     json: Flag = False,
     machine: MachineOptions = MachineOptions(),
+    scheduler: Scheduler = None,
     reading: ReadingOptions = ReadOptions(),
 ) -> None:
     """Show the neighbours behind a prediction, and whether to trust it.
@@ -60,37 +69,45 @@ def explain(
     json
         Print the neighbours, adjustments, checks and other rules' predictions as JSON.
     """
-    from nearwise.cli.queries import open_here
+    from nearwise.model import TableModel
     from nearwise.report.sheet import sheet_kind, write_sheets
 
     if output:
         check_outputs([output], [model, data])
         sheet_kind(output)
-    fitted = open_here(model, machine)
-    names = [response.name for response in fitted.responses] if target is None else [target]
-    frame, changes = _cases(fitted, data, reading, typed, names, what_if=bool(row))
-    count = frame.height if frame else fitted.n_rows
-    if not (row or output) and not 0 < count <= _MAX_UNASKED:
+    if scheduler and not model.is_dir():
         raise InputError(
-            f"The table has {count:,} rows. Say which to explain with --row N, or check them all "
-            "with predict --checks."
+            f"{model} is a model file, which is explained here. Leave out --scheduler."
         )
-    asked: dict[str, Any] = {"first": 1, "leave_out": True, "without": without}
-    asked["changes"] = changes
-    results = [(n, fitted.explain(frame, row or None, n, max_listed, **asked)) for n in names]
-    if output:
-        with console.progress("Writing"):
-            write_sheets([why for _, why in results], output, interval)
-        console.tell(f"Saved {counted(len(results) * len(results[0][1]), 'page')} to {output}.")
-        if not json:
-            return
-    with console.progress("Explaining"):
-        for _, why in results:
-            why.checks  # noqa: B018 - the slow part, done before anything is printed
-    if json:
-        console.say_json(console.by_target([_plain(name, why) for name, why in results]))
-    else:
-        _print([why for _, why in results])
+    with TableModel.opened(model, machine.n_jobs, machine.device, scheduler) as fitted:
+        if fitted.is_partitioned and not data and (row or not typed):
+            raise InputError(
+                "The training rows are on the cluster. Give a file of rows to explain."
+            )
+        names = [response.name for response in fitted.responses] if target is None else [target]
+        frame, changes = _cases(fitted, data, reading, typed, names, what_if=bool(row))
+        count = frame.height if frame else fitted.n_rows
+        if not (row or output) and not 0 < count <= _MAX_UNASKED:
+            raise InputError(
+                f"The table has {count:,} rows. Say which to explain with --row N, or check them "
+                "all with predict --checks."
+            )
+        asked: dict[str, Any] = {"first": 1, "leave_out": True, "without": without}
+        asked["changes"] = changes
+        results = [(n, fitted.explain(frame, row or None, n, max_listed, **asked)) for n in names]
+        if output:
+            with console.progress("Writing"):
+                write_sheets([why for _, why in results], output, interval)
+            console.tell(f"Saved {counted(len(results) * len(results[0][1]), 'page')} to {output}.")
+            if not json:
+                return
+        with console.progress("Explaining"):
+            for _, why in results:
+                why.checks  # noqa: B018 - the slow part, done before anything is printed
+        if json:
+            console.say_json(console.by_target([_plain(name, why) for name, why in results]))
+        else:
+            _print([why for _, why in results])
 
 
 def _cases(

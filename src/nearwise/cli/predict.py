@@ -56,7 +56,9 @@ def predict(
 
     check_destination(output)
     if on_cluster := scheduler is not None or model.is_dir():
-        refuse_on_cluster(asdict(replace(results, probabilities=False)))
+        # A model file's copies on the workers send back only their estimates.
+        asked = asdict(replace(results, probabilities=False))
+        refuse_on_cluster({"checks": results.checks} if model.is_dir() else asked)
     is_workbook = output is not None and output.suffix.lower() == ".xlsx" and not on_cluster
     with TableModel.opened(model, machine.n_jobs, machine.device, scheduler) as fitted:
         if results.probabilities and fitted.params.task == "regression":
@@ -67,7 +69,9 @@ def predict(
         if is_workbook:
             level = _WORKBOOK_LEVEL if results.interval is None else results.interval
             results = replace(results, interval=level, checks=True, probabilities=True)
-        predictor = fitted.batch_predictor(**asdict(results), estimates_only=on_cluster)
+        has_ranges = any(x is not None for x in (results.interval, results.lower, results.upper))
+        only = on_cluster and not has_ranges
+        predictor = fitted.batch_predictor(**asdict(results), estimates_only=only)
         batches = read_queries(fitted, data, reading, typed, read=batch_reader(data, scheduler))
         batches, whole = look_ahead(fitted, batches)
         if whole and fitted.is_training_table(whole.frame()):

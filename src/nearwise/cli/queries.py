@@ -158,7 +158,7 @@ def open_here(model: Path, machine: MachineOptions) -> TableModel:
     if model.is_dir():
         raise InputError(
             f"{model} is a folder, but this command needs a model file. A model that was fitted "
-            "on a cluster can only predict and evaluate."
+            "on a cluster can only predict, evaluate and explain."
         )
     return TableModel.load(model, machine.n_jobs, machine.device)
 
@@ -168,6 +168,6 @@ def refuse_on_cluster(given: Mapping[str, Any]) -> None:
     for name, value in given.items():
         if not (value is None or value is False or value == ()):
             raise InputError(
-                f"{option(name)} needs the model on one machine, so it works neither with "
-                "--scheduler nor with a model that was fitted on a cluster. Leave it out."
+                f"{option(name)} needs the model on one machine, and this one is on a cluster. "
+                "Leave it out."
             )
