@@ -7,6 +7,13 @@ from nearwise import InputError, KNNRegressor, NeighborIndex
 from nearwise.search import Exclusion, Tolerance
 
 
+@pytest.fixture(autouse=True)
+def _working_interpreter(gpu):
+    is_old = gpu.triton.__version__.startswith("3.6.") and gpu.triton.knobs.runtime.interpret
+    if is_old and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        pytest.skip("Triton 3.6's interpreter cannot run a loop under NumPy 2.4 or later")
+
+
 def normal(rows, width, seed=0):
     return np.random.default_rng(seed).normal(size=(rows, width))
 
