@@ -76,3 +76,14 @@ def test_a_value_that_the_learned_distance_clamps_is_still_far(lots):
     assert model.permutation_importance()["column"][0] == "heat"
     assert model.data_value()["value"].is_finite().all()
     assert "model" in model.stress_test(levels=[0], max_rows=50)["scale"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_limited_outlier_is_named_however_rows_are_counted(first):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = 100 + 10 * X[:, 0] + X[:, 1]
+    y[3] = 1e6
+    with pytest.warns(nw.Notice):
+        model = nw.AutoKNNRegressor().fit(X[:, :1], y)
+    said = " ".join(model._model.explain(X[3:4, :1], first=first).sentences())
+    assert f"The 1,000,000 of row {3 + first} is far outside the other outcomes" in said

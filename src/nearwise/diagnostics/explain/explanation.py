@@ -195,6 +195,7 @@ class Explanation:
             what_if_columns([route]),
             self._changes,
             unchanged,
+            self._first,
         )
 
     def __len__(self) -> int:

@@ -40,6 +40,7 @@ class Case(NamedTuple):
     what_if: Columns
     changes: dict[str, Any]  # what the user set, by column,
     unchanged: Any  # and the prediction without that
+    first: int  # the number of the first training row
 
     @property
     def fit(self) -> Fit:
@@ -226,7 +227,7 @@ def _shared_words(case: Case) -> Iterator[str]:
 def _limited(case: Case) -> Iterator[str]:
     checks, found = case.checks, case.neighbors
     data = case.fit.knn.data
-    limited = set(data.rows[data.limited(case.fit.params)].tolist())
+    limited = set((data.rows[data.limited(case.fit.params)] + case.first).tolist())
     lines = [line for line, row in enumerate(found["row"]) if row in limited]
     unit = "a rate of " if "rate" in found else ""
     for line in lines[:_NAMED]:
