@@ -179,6 +179,39 @@ def test_a_value_that_only_the_sample_lacks_is_not_far_from_the_data(small_sampl
     assert model.explain(new).checks["outside"].fillna("").tolist() == ["", "a"]
 
 
+@pytest.mark.notices("possible_missing_code")
+def test_a_wild_outcome_outside_the_sample_is_limited_and_suspect(small_samples):
+    table = policies(2000)
+    table.loc[1234, "y"], case = 1e6, table[1234:1235]
+    with pytest.warns(nw.Notice, match="row 1234"):
+        model = fitted(nw.AutoKNNRegressor(features=FEATURES), table)
+    assert model._model._partitioned.fit.data.outcomes.max() < 1e6
+    why = model.explain(case)
+    assert why.neighbors.set_index("row").loc[1234, "suspect"]
+    assert why.neighbors["suspect"].mean() < 0.2
+    assert "of row 1234 is far outside the other outcomes" in repr(why)
+    assert why.neighbors.eval("weight * adjusted").sum() == pytest.approx(model.predict(case)[0])
+    assert why.sheet()["upper"] == pytest.approx(model.predict_interval(case)[0, 1])
+
+
+@pytest.mark.parametrize("damage", ["ids", "groups", "weights", "matrix"])
+def test_a_shard_of_another_shape_is_reported(tmp_path, damage):
+    from numpy.lib import recfunctions
+
+    model = nw.KNNRegressor(3, features=FEATURES, id="policy", time="day")
+    fitted(model, policies(90), "y", None, "firm").save(tmp_path / "model")
+    records = np.load(path := next((tmp_path / "model").glob("shard-*")))
+    if damage == "weights":
+        records["weights"][0] = -1
+    else:
+        records = (
+            records["values"] if damage == "matrix" else recfunctions.drop_fields(records, damage)
+        )
+    np.save(path, records)
+    with pytest.raises(nw.InputError, match="is damaged"):
+        nw.load(tmp_path / "model")
+
+
 def test_intervals_cover_new_rows(small_samples, monkeypatch):
     monkeypatch.setattr("nearwise.distributed.reading.SAMPLE_ROWS", 4000)
     monkeypatch.setattr("nearwise.distributed.partitioned.BLOCK_ENTRIES", 20_000)

@@ -170,8 +170,8 @@ def test_the_commands_give_intervals_and_explanations_by_group_and_time(exports)
     assert "--interval needs" in exports("predict file new.parquet --interval 0.8", status=2)
 
 
-@pytest.mark.parametrize(("writer", "kind"), [("pandas", "category"), ("polars", "ordered")])
-def test_an_ordered_category_is_typed_as_on_one_machine(exports, writer, kind):
+@pytest.mark.parametrize("writer", ["pandas", "polars"])
+def test_an_ordered_category_is_typed_as_on_one_machine(exports, writer):
     from nearwise.distributed import folder
 
     levels, random = ["low", "mid", "unused", "high"], np.random.default_rng(0)
@@ -186,7 +186,7 @@ def test_an_ordered_category_is_typed_as_on_one_machine(exports, writer, kind):
     exports("fit grades.parquet -t y --textbook --model folder")
     [field] = folder.load("folder").fits.table.fields
     assert (field,) == load("file").table.fields
-    assert field.kind == kind
+    assert field.kind == "ordered"
 
 
 def test_a_cell_outside_the_sample_gets_its_row_and_a_remedy_that_works(exports, small_samples):

@@ -34,9 +34,12 @@ Enums = dict[str, pl.DataType]  # the categories, by column
 
 
 def read_parquet(
-    location: str, seed: int, options: ReadOptions, needed: Callable[[str], bool]
+    location: str, seed: int, options: ReadOptions, needed: Callable[[str], bool], id: str | None
 ) -> tuple[Partitions, Reading]:
-    """A training table's typed partitions, and the reading of the sample that settled the types."""
+    """A training table's typed partitions, and the reading of the sample that settled the types.
+
+    The partitions have the `needed` columns and any `id`, which stays as it is written.
+    """
     with _opened(location) as (data, enums):
         source, name = Partitions(data, seed), printable(location)
     body = _body(source.sample, name, enums)
@@ -47,7 +50,8 @@ def read_parquet(
     labels = _labels(source, reading, used, options)
     # The formats hold these types already, with what the sample showed of how to read them.
     shared = name, enums, replace(options, as_number=(), as_date=(), as_text=()), formats, labels
-    source.parts = keep(each(_typed, source.parts, source.starts, shared=shared))
+    kept = [column for column in reading.table.columns if column in formats or column == id]
+    source.parts = keep(each(_typed, source.parts, source.starts, shared=[*shared, kept]))
     # pandas would take a column of text that is all missing for numbers.
     empty = [text.name for text in reading.table.select(pl.col(pl.String)) if not text.count()]
     source.sample = _to_pandas(reading.table.cast(dict.fromkeys(empty, pl.Categorical)))
@@ -156,12 +160,13 @@ def _typed(
     options: ReadOptions,
     formats: Expected,
     labels: dict[str, tuple[pl.Series, pl.Series]],
+    kept: list[str],
 ) -> pd.DataFrame:
-    """A partition's needed columns, typed as the sample's were."""
+    """A partition's `kept` columns, typed as the sample's were."""
     body = _body(part, name, enums, first)
     reading = with_types(body, options, formats, formats.keys() - labels.keys())
     learn_formats(dict(formats), reading, {})  # which refuses a change of locale
     table = reading.table.with_columns(
         body.cells[column].replace(*pair) for column, pair in labels.items()
     )
-    return _to_pandas(table[list(formats)])
+    return _to_pandas(table[kept])
