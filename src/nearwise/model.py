@@ -861,12 +861,16 @@ class TableModel:
 
     @staticmethod
     def read_on_cluster(
-        location: str, seed: int, options: "ReadOptions", needed: Callable[[str], bool]
+        location: str,
+        seed: int,
+        options: "ReadOptions",
+        needed: Callable[[str], bool],
+        id: str | None,
     ) -> tuple[Any, "Reading"]:
         """The partitions of a Parquet table to fit, and the reading of a sample of them."""
         from nearwise.distributed.parquet import read_parquet
 
-        return read_parquet(location, seed, options, needed)
+        return read_parquet(location, seed, options, needed, id)
 
     @staticmethod
     def read_batches_on_cluster(*arguments: Any) -> Iterator["Reading"]:

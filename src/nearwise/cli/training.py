@@ -69,7 +69,7 @@ def prepare(
     if on_cluster:
         needed = _needed(distance, named)
         partitions, reading = TableModel.read_on_cluster(
-            str(data), model.random_state, options, needed
+            str(data), model.random_state, options, needed, distance.id
         )
         notify_all(reading.notes)
     else:
