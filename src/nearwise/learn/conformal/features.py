@@ -11,7 +11,7 @@ from nearwise.data.sampling import hash_rows
 from nearwise.knn.corrections import Ratio
 from nearwise.knn.model import KNN, QueryBatch
 from nearwise.knn.outcomes import Outcomes, run_totals
-from nearwise.knn.rule import Rule, weighting_for
+from nearwise.knn.rule import Rule
 from nearwise.knn.voters import Detail, Voters
 from nearwise.knn.weights import Weighting
 from nearwise.learn.calibration import (
@@ -29,6 +29,7 @@ AMOUNT_DETAIL = Detail.RUNS  # pooled voters would hide how their rows disagree
 _MAX_NEIGHBORS = 64  # fix a spread to about 10%, and more would slow every interval
 _SAMPLED = 16  # rows stand for a longer run of identical ones, which keeps masses of ties cheap
 _MIN_SUPPORT = 40  # fewer neighbours are noisy enough, and get no more jitter than so many
+_ROUNDING = 1e-13  # of the mean outcome
 _PARTS = 5  # folds for cross-validating a calibration
 
 
@@ -48,6 +49,13 @@ class CalibrationRows(NamedTuple):
         """(m,) folds in the order of the keys, none of which is divided."""
         return np.searchsorted(np.sort(self.keys), self.keys) * _PARTS // max(1, len(self.keys))
 
+    @property
+    def errors(self) -> np.ndarray:
+        """(m,) of amounts. One that is only rounding is 0, since its sign follows the row order."""
+        errors = self.actual - self.features[:, ESTIMATE]
+        rounding = _ROUNDING * np.abs(self.actual).sum() / max(1, len(errors))
+        return np.where(np.abs(errors) > rounding, errors, 0.0)
+
     def take(self, chosen: np.ndarray) -> "CalibrationRows":
         return take_rows(self, chosen)
 
@@ -65,16 +73,19 @@ def feature_rule(model: KNN, final: KNN) -> Rule:
 
 
 def amount_features(
-    model: KNN, rule: Rule, batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None
+    model: KNN,
+    batch: QueryBatch,
+    weighting: Weighting,
+    estimates: np.ndarray,
+    exposures: np.ndarray | None,
 ) -> np.ndarray:
     """(m, FEATURES) for a batch of at least AMOUNT_DETAIL. Spreads are per root of exposure."""
     model, correction = model.holder(batch), model.learned.correction
     # What a trend explains is no reason for doubt, so outcomes are read as it corrects them.
     outcomes = (model.training if correction is None else model.detrended).outcomes
-    weighting = weighting_for(rule, batch.voters, model.training)
     sizes = np.empty(0) if model.data.exposures is None else model.data.exposures
     features = np.empty((len(FEATURES), len(estimates))).T  # each feature in one piece, for speed
-    has_long_runs = len(outcomes.sums) > 0 and rule.ties != "random"
+    has_long_runs = len(outcomes.sums) > 0 and model.learned.rule.ties != "random"
     points = model.index.point_of_row[: None if has_long_runs else 0]
     are_ratios = isinstance(correction, Ratio)
     _read_spreads(batch.voters, weighting, outcomes, points, sizes, are_ratios, features.T)
@@ -92,8 +103,9 @@ def jittered(features: np.ndarray, support: np.ndarray, data: Dataset) -> np.nda
     """
     noise = np.empty((3, len(data)))
     # Whatever the rows' order. Identical rows may be in different folds, and so differ in features.
-    coarse = hash_rows(features.round(9).astype(np.float32), support.astype(np.float32))
-    order = np.lexsort([coarse, hash_rows(data.table.values, data.outcomes)])
+    # Rounding can reorder only those whose features are the same, between which it does not matter.
+    blend = features @ np.sqrt(np.arange(2, 2 + len(FEATURES))) + support
+    order = np.lexsort([blend, hash_rows(data.table.values, data.outcomes)])
     noise[:, order] = np.random.default_rng(0).normal(size=noise.shape)
     noise /= np.sqrt(np.maximum(support, _MIN_SUPPORT))
     noisy = features.copy()
