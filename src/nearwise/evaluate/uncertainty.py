@@ -150,7 +150,7 @@ def _amount_readout(
     model, rule = fit.knn, feature_rule(fit.knn, fit.knn)
 
     def read(batch: QueryBatch, estimates: np.ndarray, exposures: np.ndarray | None) -> Results:
-        weighting = weighting_for(rule, batch.voters, model.training)
+        weighting = weighting_for(rule, batch.voters, model.holder(batch).training)
         features = amount_features(model, batch, weighting, estimates, exposures)
         features[:, DISTANCE] /= calibration.usual_distance
         return answer(features, batch.values)

@@ -120,3 +120,14 @@ def test_a_training_row_is_not_pulled_by_its_own_outcome_and_costs_one_fold(lots
     near = model.explain(wild[5])
     words, share = str(near), near.neighbors.filter("suspect")["weight"].sum()
     assert "correct it and fit again" in words and f"hold {percent(share)} of the weight" in words
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_limited_outlier_is_named_however_rows_are_counted(first):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = 100 + 10 * X[:, 0] + X[:, 1]
+    y[3] = 1e6
+    with pytest.warns(nw.Notice):
+        model = nw.AutoKNNRegressor().fit(X[:, :1], y)
+    said = " ".join(model._model.explain(X[3:4, :1], first=first).sentences())
+    assert f"The 1,000,000 of row {3 + first} is far outside the other outcomes" in said

@@ -189,6 +189,7 @@ class Explanation:
             self._changes,
             unchanged,
             route.learned_from,
+            self._first,
         )
 
     def __len__(self) -> int:

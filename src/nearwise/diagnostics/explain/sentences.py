@@ -41,6 +41,7 @@ class Case(NamedTuple):
     changes: dict[str, Any]  # what the user set, by column,
     unchanged: Any  # and the prediction without that
     learned_from: bool  # as in `Route`
+    first: int  # the number of the first training row
 
     @property
     def fit(self) -> Fit:
@@ -233,7 +234,7 @@ def _shared_words(case: Case) -> Iterator[str]:
 def _limited(case: Case) -> Iterator[str]:
     checks, found = case.checks, case.neighbors
     data = case.fit.knn.data
-    limited = set(data.rows[data.limited(case.fit.params)].tolist())
+    limited = set((data.rows[data.limited(case.fit.params)] + case.first).tolist())
     lines = [line for line, row in enumerate(found["row"]) if row in limited]
     unit = "a rate of " if "rate" in found else ""
     for line in lines[:_NAMED]:

@@ -235,8 +235,8 @@ def _search(model: KNN, final: KNN, data: Dataset) -> _Searched:
     own, rule = model.learned.rule, feature_rule(model, final)
 
     def read(batch: QueryBatch) -> _Searched:
-        voters = batch.voters
-        weigh_by = cache(partial(weighting_for, voters=voters, training=model.training))
+        voters, training = batch.voters, model.holder(batch).training
+        weigh_by = cache(partial(weighting_for, voters=voters, training=training))
         estimates = next(model.estimates([own], batch, weigh_by))
         answered = np.diff(voters.offsets) > 0
         if data.response.classes:

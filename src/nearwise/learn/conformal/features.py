@@ -80,7 +80,7 @@ def amount_features(
     exposures: np.ndarray | None,
 ) -> np.ndarray:
     """(m, FEATURES) for a batch of at least AMOUNT_DETAIL. Spreads are per root of exposure."""
-    correction = model.learned.correction
+    model, correction = model.holder(batch), model.learned.correction
     # What a trend explains is no reason for doubt, so outcomes are read as it corrects them.
     outcomes = (model.training if correction is None else model.detrended).outcomes
     sizes = np.empty(0) if model.data.exposures is None else model.data.exposures
