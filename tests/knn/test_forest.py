@@ -48,6 +48,11 @@ def test_trees_give_the_sum_of_their_leaves(forest):
     np.testing.assert_allclose(forest.at(POSITIONS), expected @ forest.outputs, atol=1e-12)
 
 
+def test_a_few_rows_get_the_values_that_they_have_among_many(forest):
+    few = [forest.at(POSITIONS[start : start + 3]) for start in range(0, 30, 3)]
+    np.testing.assert_array_equal(np.vstack(few), forest.at(POSITIONS)[:30])
+
+
 def test_differences_add_up_and_belong_to_the_terms_that_differ(forest):
     start, end = POSITIONS[:350], POSITIONS[350:].copy()
     same = random.random(start.shape) < 0.4
@@ -75,14 +80,15 @@ def kriged(X, queries, length, nugget):
     return weights, coverage
 
 
-def test_kriging_comes_near_the_best_weights_that_are_not_negative():
+@pytest.mark.parametrize("rows", [5, 30, 32, 33, 70])
+def test_kriging_comes_near_the_best_weights_that_are_not_negative(rows):
     def covariance(a, b):
         inverse = 1 / (1 + cdist(a, b) / 4)
         return inverse**4 * (1 + cdist(a, b) * inverse)
 
     rng = np.random.default_rng(1)
-    X, queries = rng.normal(size=(30, 4)), rng.normal(size=(20, 4))
-    between, targets = covariance(X, X) + 0.2 * np.eye(30), covariance(queries, X)
+    X, queries = rng.normal(size=(rows, 4)), rng.normal(size=(20, 4))
+    between, targets = covariance(X, X) + 0.2 * np.eye(rows), covariance(queries, X)
     root = np.linalg.cholesky(between)
     best = np.array([nnls(root.T, np.linalg.solve(root, each))[0] for each in targets])
     weights, coverage = kriged(X, queries, 1.0, 0.2)

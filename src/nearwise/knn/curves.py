@@ -1,5 +1,6 @@
 """Sums of one piecewise-linear curve per column: the form of the learned encoder and the trend."""
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -19,7 +20,7 @@ _LOCATED_CELLS = 2**20  # at a time, so that no table's positions are all held a
 _MIN_CELLS_A_ROW = 64  # since a few categories can give the trees many inputs
 
 
-class Knots(Struct, frozen=True):
+class Knots(Struct, frozen=True, dict=True):
     """Where the curves of p terms may bend.
 
     Term j has the *slots* ``starts[j]:starts[j + 1]``: one per knot, in ascending order, and a
@@ -35,7 +36,7 @@ class Knots(Struct, frozen=True):
     zones: dict[int, str] = {}  # by field, the time zone whose clock its cycles follow
     known_levels: dict[int, int] = {}  # by field that has gained levels, how many it had
 
-    @property
+    @cached_property
     def fields(self) -> np.ndarray:
         """(p,) the field that each term is read from."""
         return np.array(
@@ -305,14 +306,19 @@ def _locate(
 def _add_heights(
     positions: np.ndarray, starts: np.ndarray, heights: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Add to (rows, width) `sums`. No row's bits depend on the other rows, as BLAS's would."""
-    for row in range(len(positions)):
+    """Add to (rows, width) `sums`. No row's bits depend on the other rows, as BLAS's would.
+
+    A block of rows takes each term together, so that a wide table's heights stay in the cache.
+    """
+    for top in range(0, len(positions), _BLOCK_ROWS):
+        rows = range(np.uint64(top), np.uint64(min(top + _BLOCK_ROWS, len(positions))))
         for field in range(positions.shape[1]):
-            position = positions[row, field]
-            if position >= 0:
-                share = np.float64(position) - int(position)
-                slot = starts[field] + int(position)
-                low, high = np.uint64(slot), np.uint64(min(slot + 1, starts[field + 1] - 1))
-                for axis in range(heights.shape[1]):
-                    below, above = heights[low, axis], heights[high, axis]
-                    sums[row, axis] += below + share * (above - below)  # flat where they are equal
+            first, last = starts[field], starts[field + 1] - 1
+            for row in rows:
+                position = positions[row, field]
+                if position >= 0:
+                    share, slot = np.float64(position) - int(position), first + int(position)
+                    low, high = np.uint64(slot), np.uint64(min(slot + 1, last))
+                    for axis in range(heights.shape[1]):
+                        below, above = heights[low, axis], heights[high, axis]
+                        sums[row, axis] += below + share * (above - below)  # flat where equal

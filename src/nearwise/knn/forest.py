@@ -15,6 +15,7 @@ from nearwise.records import require, require_array
 MAX_DEPTH = 8
 _LEVEL_BITS = 21  # of a key, for each of two levels; the input's number has the rest
 _BLOCK_ROWS = 512  # whose inputs stay in the cache while every tree reads them
+_FEW_ROWS = 4  # up to this, a loop over the rows costs more to start than it saves
 
 
 class TreeInputs(Struct, frozen=True):
@@ -36,7 +37,7 @@ class TreeInputs(Struct, frozen=True):
         )
         if count < len(inputs):
             keys = level_keys(positions, self.terms[count:], count)
-            places = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+            places = self.keys[:-1].searchsorted(keys)
             inputs[count:] = self.statistics[places] * (self.keys[places] == keys)
         return inputs
 
@@ -52,7 +53,7 @@ class TreeInputs(Struct, frozen=True):
 
 def level_keys(positions: np.ndarray, terms: np.ndarray, first: int) -> np.ndarray:
     """(inputs, rows) keys of the levels at (inputs, 2) terms, for inputs numbered from `first`."""
-    left, right = (positions.T[each].astype(np.int64) + 1 for each in terms.T)
+    left, right = positions.T[terms.T].astype(np.int64) + 1
     numbers = np.arange(first, first + len(terms))[:, None]
     return (numbers << _LEVEL_BITS | left) << _LEVEL_BITS | right
 
@@ -70,7 +71,8 @@ class Forest(Struct, frozen=True):
     def at(self, positions: np.ndarray) -> np.ndarray:
         """(rows, width) values at the positions that `Knots.locate` gave."""
         sums = np.zeros((self.leaves.shape[1], len(positions)))
-        _add_leaves(self.inputs(positions), self.splits, self.thresholds, self.leaves, sums)
+        trees, found = (self.splits, self.thresholds, self.leaves), np.empty(_BLOCK_ROWS, np.uint32)
+        _add_leaves(self.inputs(positions), *trees, found, sums)
         # Not a matrix product, whose rounding would depend on the other rows.
         return sum(np.multiply.outer(*pair) for pair in zip(sums, self.outputs, strict=True))
 
@@ -87,7 +89,7 @@ class Forest(Struct, frozen=True):
         """
         terms = self.inputs.terms
         by_input = np.zeros((len(start), len(terms), self.leaves.shape[1]))
-        first, last = (np.ascontiguousarray(self.inputs(each).T) for each in (start, end))
+        first, last = self.inputs(start), self.inputs(end)
         _add_changes(first, last, self.splits, self.thresholds, self.leaves, by_input)
         differs = (start != end)[:, terms]
         shares = differs / np.maximum(differs.sum(axis=2, keepdims=True), 1)
@@ -110,16 +112,35 @@ class Forest(Struct, frozen=True):
         require(known and len(self.outputs), "a tree reads no column")
 
 
-@kernel
+@kernel(inline="always")
+def _leaf(
+    inputs: np.ndarray, row: int, splits: np.ndarray, thresholds: np.ndarray, tree: int
+) -> int:
+    """Where one row of (inputs, rows) inputs ends in a tree."""
+    leaf = 0
+    for level in range(splits.shape[1]):
+        if splits[tree, level] >= 0:
+            leaf |= (inputs[splits[tree, level], row] > thresholds[tree, level]) << level
+    return leaf
+
+
+@kernel(_nrt=False)
 def _add_leaves(
     inputs: np.ndarray,
     splits: np.ndarray,
     thresholds: np.ndarray,
     leaves: np.ndarray,
+    found: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Add to (c, rows) `sums`, for (inputs, rows) inputs."""
-    found = np.empty(_BLOCK_ROWS, np.uint32)
+    """Add to (c, rows) `sums`, for (inputs, rows) inputs. `found` is room for a block's leaves."""
+    if inputs.shape[1] <= _FEW_ROWS:
+        for row in range(inputs.shape[1]):
+            for tree in range(len(splits)):
+                leaf = _leaf(inputs, row, splits, thresholds, tree)
+                for output in range(len(sums)):
+                    sums[output, row] += leaves[tree, output, leaf]
+        return
     for top in range(0, inputs.shape[1], _BLOCK_ROWS):
         rows = range(np.uint64(min(_BLOCK_ROWS, inputs.shape[1] - top)))
         for tree in range(len(splits)):
@@ -138,7 +159,7 @@ def _add_leaves(
                     totals[row] += own[found[row]]
 
 
-@kernel
+@kernel(_nrt=False)
 def _add_changes(
     start: np.ndarray,
     end: np.ndarray,
@@ -147,15 +168,11 @@ def _add_changes(
     leaves: np.ndarray,
     changes: np.ndarray,
 ) -> None:
-    """Add to (pairs, inputs, c) `changes`, for (pairs, inputs) inputs."""
+    """Add to (pairs, inputs, c) `changes`, for (inputs, pairs) inputs."""
     for tree in range(len(splits)):
-        for pair in range(len(start)):
-            first = last = 0
-            for level in range(splits.shape[1]):
-                split = splits[tree, level]
-                if split >= 0:
-                    first |= (start[pair, split] > thresholds[tree, level]) << level
-                    last |= (end[pair, split] > thresholds[tree, level]) << level
+        for pair in range(len(changes)):
+            first = _leaf(start, pair, splits, thresholds, tree)
+            last = _leaf(end, pair, splits, thresholds, tree)
             differing = first ^ last
             for level in range(splits.shape[1] if differing else 0):
                 bit = 1 << level

@@ -9,16 +9,21 @@ found by multiplicative updates (Sha, Saul and Lee, 2003) with momentum, which t
 neighbours alike in whatever order they come.
 """
 
+from typing import Any
+
 import numpy as np
 
 from nearwise.compiling import kernel
 from nearwise.knn.voters import Voters
 from nearwise.knn.weights import Weighting
+from nearwise.search.simd.emitter import F64, Emitter, Value, Vector, primitive
+from nearwise.search.simd.vectors import at
 
 MAX_NEIGHBORS = 128  # the cost is quadratic in them, so more keep their initial weights
 _STEPS, _PLAIN_STEPS = 24, 2  # more changed no error by a thousandth; the first have no momentum
 _MAX_SHARE = 0.8  # of the weight, for any neighbour but an exact match
 _TINY = 1e-100  # keeps weights, and their products, above zero
+_LANES = 32  # neighbours whose sums stay in registers. Rows of the matrices are padded to it.
 
 
 @kernel(inline="always")
@@ -26,6 +31,31 @@ def _covariance(distance: float) -> float:
     """Matérn 3/2, averaged over a gamma distribution of lengths. It needs no exponential."""
     inverse = 1 / (1 + distance / 4)
     return (inverse * inverse) ** 2 * (1 + distance * inverse) + _TINY
+
+
+def _column_sums(squared_gaps: bool) -> Any:
+    """Numba's own loops would spend longer starting and ending than on rows this short."""
+
+    @primitive()
+    def sums(
+        e: Emitter, out: Value, matrix: Value, rows: Value, stride: Value, by_row: Value
+    ) -> None:
+        """Each column's dot product with a (rows,) vector, or its squared distance from it."""
+        total = e.variable(Vector(F64, _LANES)(None))
+        with e.loop(stride, _LANES) as column:
+            e.store(Vector(F64, _LANES)(None), total)
+            with e.loop(rows) as row:
+                a = e.read(matrix, _LANES, e.mul(row, stride), column)
+                b = e.splat(e.item(by_row, row), _LANES)
+                if squared_gaps:
+                    a = b = e.fsub(a, b)
+                e.store(e.multiply_add(a, b, e.load(total)), total)
+            e.write(e.load(total), out, column)
+
+    return sums
+
+
+_products, _squared_distances = _column_sums(False), _column_sums(True)
 
 
 @kernel(fastmath={"contract", "arcp"})
@@ -46,9 +76,10 @@ def krige(
     for query in range(len(weighting.stops)):
         longest = max(longest, weighting.stops[query] - voters.offsets[query])
     side, width = min(longest, MAX_NEIGHBORS), points.shape[1]
-    axes, covariances = np.empty((width, side)), np.empty((side, side))
+    room = side + _LANES
+    here, axes, covariances = np.empty(width), np.empty(width * room), np.empty(side * room)
     masses, targets, weights = np.empty(longest), np.empty(longest), np.empty(longest)
-    products, steps = np.empty(side), np.empty(side)
+    products, steps = np.empty(room), np.empty(side)
     for query in range(len(weighting.stops)):
         start, count = voters.offsets[query], weighting.stops[query] - voters.offsets[query]
         own, solved = range(np.uint64(count)), range(np.uint64(count * (count <= side)))
@@ -58,30 +89,25 @@ def krige(
             masses[i] = factors[i] * sample_weights[i] + _TINY
             targets[i] = _covariance(distances[i] / length)
             weights[i] = masses[i] * targets[i] / (1 - targets[i] ** 2 + nugget)
-        for i in solved:
+        size = count * (count <= side)
+        stride = (size + _LANES - 1) // _LANES * _LANES
+        for i in range(stride):
+            point = own_points[min(i, size - 1)]
             for axis in range(width):
-                axes[axis, i] = points[own_points[i], axis] / length
-        for i in solved:
-            row = covariances[i]
-            for j in solved:
-                row[j] = 0.0
+                axes[np.uint64(axis * stride + i)] = points[point, axis] / length
+        for i in range(size):
             for axis in range(width):
-                line, here = axes[axis], axes[axis, i]
-                for j in solved:
-                    row[j] += (line[j] - here) ** 2
-            for j in solved:
-                row[j] = _covariance(np.sqrt(row[j]))
-            row[i] += nugget / masses[i]
+                here[axis] = axes[np.uint64(axis * stride + i)]
+            _squared_distances(at(covariances, i * stride), axes, width, stride, here)
+        for cell in range(np.uint64(size * stride)):
+            covariances[cell] = _covariance(np.sqrt(covariances[cell]))
+        for i in range(size):
+            covariances[i * stride + i] += nugget / masses[i]
         for step in range(_STEPS):
+            _products(products, covariances, size, stride, weights)
             for j in solved:
-                products[j] = 0.0
-                steps[j] = steps[j] if step > _PLAIN_STEPS else 1.0
-            for i in solved:
-                row, weight = covariances[i], weights[i]
-                for j in solved:
-                    products[j] += weight * row[j]
-            for j in solved:
-                momentum = steps[j] / np.sqrt(np.sqrt(np.sqrt(steps[j])))  # the power 7/8
+                root = np.sqrt(steps[j] if step > _PLAIN_STEPS else 1.0)
+                momentum = root * np.sqrt(root * np.sqrt(root))  # the power 7/8
                 steps[j] = targets[j] / products[j] * momentum + _TINY
                 weights[j] = max(weights[j] * steps[j], _TINY * masses[j])
 

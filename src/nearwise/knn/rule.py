@@ -144,7 +144,7 @@ def credibility_of(rule: Rule, voters: Voters, weighting: Weighting) -> np.ndarr
     if rule.weights != "kriging":
         support = summaries.support(voters, weighting)
         return support / (support + rule.credibility)
-    is_trusted = has_exact_match(voters) & (rule.exact_match_bonus > 0)
+    is_trusted = rule.exact_match_bonus > 0 and has_exact_match(voters)
     return np.where(is_trusted, 1.0, weighting.coverage / (1 + rule.credibility))
 
 
