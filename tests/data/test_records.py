@@ -18,6 +18,20 @@ def table(random):
     return pl.DataFrame(columns).with_columns(y=random.normal(size=80))
 
 
+@pytest.mark.parametrize("library", ["polars", "pandas"])
+def test_a_row_alone_is_read_as_it_is_among_many(table, library):
+    table = table.with_columns(
+        single=pl.col("size").cast(pl.Float32),
+        count=(pl.col("size") * 10).cast(pl.Int16),
+        grade=pl.col("kind").cast(pl.Enum(["b", "a"])),
+        spelled=pl.when("new").then(pl.col("kind")).cast(pl.Categorical),
+    )
+    table = table if library == "polars" else table.to_pandas()
+    model = nw.KNNRegressor(5).fit(table, "y")
+    alone = [model.transform(table[row : row + 1]) for row in range(8)]
+    np.testing.assert_array_equal(np.vstack(alone), model.transform(table)[:8])
+
+
 @pytest.mark.parametrize("features", [None, ["size", "kind"]])
 @pytest.mark.parametrize("rows", [slice(1, 2), slice(3), slice(40)])
 def test_a_list_of_dicts_is_its_table(table, features, rows):

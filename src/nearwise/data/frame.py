@@ -40,6 +40,8 @@ _READERS = {"pandas": from_pandas, "polars": from_polars, "pyarrow": from_arrow}
 # it may have been a float32.
 _PLAIN_LEVELS = {str, int, bool, type(None)}
 _PLAIN_NUMBERS = {float, int}
+_PLAIN_POLARS = {"String", "Categorical", "Enum", "Float32", "Float64"}
+_PLAIN_POLARS |= {f"{sign}Int{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 
 class Frame:
@@ -67,8 +69,8 @@ class Frame:
             self.named = False
         else:
             self._frame, self.library = native
-            is_arrow = self.library == "pyarrow"
-            labels = list(self._frame.column_names if is_arrow else self._frame.columns)
+            labels = self._frame.column_names if self.library == "pyarrow" else self._frame.columns
+            labels = labels.tolist() if self.library == "pandas" else labels
             self._labels, self.height, self.names = labels, len(self._frame), _names(labels)
             self.named = not all(isinstance(label, int | np.integer) for label in labels)
         self._positions = {name: position for position, name in enumerate(self.names)}
@@ -176,15 +178,10 @@ class Frame:
         only_numbers = all(field.kind == "number" for field in fields)
         if only_numbers and (numbers := self._numbers(names)) is not None:
             return blank_codes(np.require(numbers, np.float64, ["C", "W"]), fields)
-        if self._records and self.height <= FEW_ROWS:
-            with suppress(_NotPlain):
-                return blank_codes(self._plain_records(fields), fields)
-        cells = None
-        if self.library == "pandas" and self.height <= FEW_ROWS:
-            # Far quicker than a series for each column, but Arrow holds more than Python can.
-            with suppress(NotImplementedError, OverflowError, ValueError):
-                cells = self._frame.to_numpy(dtype=object).T.tolist()
-        read = [self._conformed(field, cells) for field in fields]
+        few = self._few_cells(fields) if 0 < self.height <= FEW_ROWS else {}
+        read = [self._conformed(field, few.get(field.name, [])) for field in fields]
+        if few and read:
+            return blank_codes(np.array(read, np.float64).T.copy(), fields)
         return blank_codes(stack(read, self.height), fields)
 
     def degrees(self, place: Field) -> np.ndarray:
@@ -199,22 +196,31 @@ class Frame:
         """What an error calls the cell in a row and in one of these columns."""
         return lambda row, column: f"{self.place(row)}: {names[column]!r}"
 
-    def _plain_records(self, fields: Sequence[Field]) -> np.ndarray:
-        """A few rows, cell by cell, which is several times quicker than an array for a column."""
-        assert self._array is not None
-        places = [self._positions[field.inputs[0]] for field in fields]
-        rows = [
-            [_plain_value(row[place], field) for place, field in zip(places, fields, strict=True)]
-            for row in self._array.tolist()
-        ]
-        return np.array(rows, dtype=np.float64)
+    def _few_cells(self, fields: Sequence[Field]) -> dict[str, list[Any]]:
+        """By name, columns as Python's objects, which for a few rows are far quicker to read."""
+        if self._records:
+            assert self._array is not None
+            return dict(zip(self.names, self._array.T.tolist(), strict=True))
+        if self.library == "pandas":
+            # Arrow holds more than Python can.
+            with suppress(NotImplementedError, OverflowError, ValueError):
+                cells = self._frame.to_numpy(dtype=object).T.tolist()
+                return dict(zip(self.names, cells, strict=True))
+        elif self.library == "polars" and self._frame is not None:
+            columns, types = self._frame.get_columns(), self._frame.dtypes
+            places = (self._positions[field.inputs[0]] for field in fields)
+            plain = (j for j in places if type(types[j]).__name__ in _PLAIN_POLARS)
+            return {self.names[j]: columns[j].to_list() for j in plain}
+        return {}
 
-    def _conformed(self, field: Field, all_cells: list[list[Any]] | None) -> np.ndarray:
+    def _conformed(self, field: Field, cells: list[Any]) -> Any:
+        """A field's values, as an array or a list. Its `cells` are given if there are few."""
         if field.kind == "place":
             return geohash.encode(self.degrees(field))
+        if cells and None not in (coded := [_plain_value(cell, field) for cell in cells]):
+            return coded
         name, plain = field.name, _PLAIN_LEVELS if field.has_levels else _PLAIN_NUMBERS
-        cells = all_cells[self._positions[name]] if all_cells else []
-        if cells and plain.issuperset(map(type, cells)):
+        if cells and self.library == "pandas" and plain.issuperset(map(type, cells)):
             column = from_cells(name, cells, self.place, field.has_levels)
         else:
             # Dicts may spell a number as text in only some rows. Labels are read one by one.
@@ -248,17 +254,14 @@ class Frame:
         return numbers
 
 
-class _NotPlain(Exception):
-    """A cell needs the general reader."""
-
-
-def _plain_value(cell: Any, field: Field) -> float:
+def _plain_value(cell: Any, field: Field) -> float | None:
+    """What a field stores for a cell, or None if it takes the general reader to tell."""
     kind = type(cell)
-    if field.kind == "number" and kind in _PLAIN_NUMBERS and abs(cell) <= LARGEST:
-        return cell
-    if field.has_levels and kind is str and (code := field.code(cell)) != UNSEEN:
+    if field.kind == "number" and kind in _PLAIN_NUMBERS:
+        return None if abs(cell) > LARGEST else cell
+    if kind is str and field.has_levels and (code := field.code(cell)) != UNSEEN:
         return code
-    raise _NotPlain
+    return None
 
 
 def _is_record(row: Any) -> bool:

@@ -24,6 +24,7 @@ _HORIZON = 10
 _SINGLE_PRECISION = 2.0**-23  # a query may come as float32, and must still match a constant
 _ROUTINE_SHARE = 0.05  # of the training rows: a column that is blank so often gets no notice
 _MAX_NAMED = 5  # columns in one notice
+_JOINED_ROWS = 64
 
 
 class Extent:
@@ -43,8 +44,8 @@ class Extent:
         values = self.measured(table.values)
         time = params.time if isinstance(params.time, str) else None
         self._own_rows = int(leaving_out and len(table) > 2)
-        self.lows, self.highs = np.fmin.reduce(values), np.fmax.reduce(values)
-        self.blanks = np.isnan(values).sum(axis=0)
+        self.lows, self.highs = _by_column(np.fmin, values), _by_column(np.fmax, values)
+        self.blanks = _by_column(np.add, np.isnan(values))
         self.used = np.array([params.feature_weights.get(name, 1.0) > 0 for name in table.names])
         for column in np.flatnonzero(len(table) - self.blanks > 2) if self._own_rows else ():
             ends = [1, len(table) - self.blanks[column] - 2]  # NaN sorts last
@@ -141,9 +142,9 @@ class Unfamiliar:
         values = self._extent.measured(self._extent.not_later(values))
         self._rows += len(values)
         if not ((low <= values) & (values <= high)).all():
-            self._counts[0] += np.isnan(values).sum(axis=0)
-            self._counts[1] += ((values < low) | (values > high)).sum(axis=0)
-            self._counts[2] += ((values < far_low) | (values > far_high)).sum(axis=0)
+            self._counts[0] += _by_column(np.add, np.isnan(values))
+            self._counts[1] += _by_column(np.add, (values < low) | (values > high))
+            self._counts[2] += _by_column(np.add, (values < far_low) | (values > far_high))
         return self
 
     def notify(self, of_gaps: bool = True) -> None:
@@ -175,6 +176,14 @@ class Unfamiliar:
 
     def _of_rows(self, count: int) -> str:
         return "this row" if self._rows == 1 else f"{count:,} of the {self._rows:,} rows"
+
+
+def _by_column(operation: np.ufunc, values: np.ndarray) -> np.ndarray:
+    """Reduce each column. NumPy takes a row at a time, so short rows are first set end to end."""
+    if not (whole := len(values) // _JOINED_ROWS * _JOINED_ROWS) or not values.flags.c_contiguous:
+        return operation.reduce(values)
+    parts = operation.reduce(values[:whole].reshape(whole // _JOINED_ROWS, -1))
+    return operation.reduce(np.vstack([parts.reshape(_JOINED_ROWS, -1), values[whole:]]))
 
 
 def _notify_of(kind: str, findings: list[tuple[str, str]], remedy: str) -> None:
