@@ -6,6 +6,7 @@ import pytest
 
 import nearwise as nw
 from nearwise.diagnostics.stress import best_rules, spoil, stress_test
+from nearwise.knn.model import KNN
 
 FEATURES = ["heat", "speed", "supplier"]
 
@@ -40,6 +41,23 @@ def test_a_category_is_shuffled_as_one_column(lots):
     model = nw.KNNRegressor(features=FEATURES, by="line").fit(lots, "strength", "cases")
     table = model.permutation_importance(max_rows=100)
     assert table["column"].to_list() == ["heat", "supplier", "speed"]
+
+
+def test_a_wide_table_is_screened_and_its_leading_columns_measured_in_full(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(100, 200))
+    weights = np.append(np.full(199, 0.05), 1)
+    model = nw.KNNRegressor(5, feature_weights=weights).fit(X, X[:, -1])
+    monkeypatch.setattr("nearwise.diagnostics.importance._MAX_PREDICTIONS", 8_000)
+    full, counts, estimate = model.permutation_importance(repeats=5), [], KNN.estimate
+    monkeypatch.setattr(
+        KNN,
+        "estimate",
+        lambda knn, rows, *rest: counts.append(len(rows)) or estimate(knn, rows, *rest),
+    )
+    screened = model.permutation_importance()
+    assert len(screened) == 200 and screened["column"][0] == "x199"
+    assert screened.row(0)[1:] == pytest.approx(full.row(0)[1:])
+    assert sum(counts) < 4_000 + 30 * 500 + 200  # of the 100,000 that all columns would take
 
 
 def test_the_stress_test_shows_which_remedy_suits_which_problem():

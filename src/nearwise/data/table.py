@@ -103,7 +103,7 @@ class Column(NamedTuple):
         return Column(field, recoded[np.nan_to_num(self.values, nan=-1).astype(np.int64)])
 
 
-class Table(Struct, frozen=True):
+class Table(Struct, frozen=True, dict=True):
     """Columns side by side: `values` is (rows, fields) float64, with NaN for missing.
 
     The blocks of any texts and vectors follow, as further columns.
@@ -121,9 +121,13 @@ class Table(Struct, frozen=True):
     def __len__(self) -> int:
         return len(self.values)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: j for j, name in reversed(list(enumerate(self.names)))}
 
     @property
     def heads(self) -> np.ndarray:
@@ -144,7 +148,7 @@ class Table(Struct, frozen=True):
         return Table(fields, np.ascontiguousarray(np.delete(self.values, cells, axis=1)))
 
     def column(self, name: str) -> Column:
-        position = self.names.index(name)
+        position = self._positions[name]
         return Column(self.fields[position], self.values[:, position])
 
     def take(self, rows: np.ndarray) -> "Table":

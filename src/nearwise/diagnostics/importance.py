@@ -1,7 +1,7 @@
 """Permutation importance (Breiman, 2001): the rise in loss when a column's values are shuffled."""
 
-from collections.abc import Iterator
-from math import ceil
+from collections.abc import Iterator, Sequence
+from math import ceil, inf
 
 import numpy as np
 
@@ -18,6 +18,11 @@ from nearwise.stats import mean_and_error
 
 # Another row tells more than another shuffle of the same one, so only small tables are repeated.
 _ENOUGH_SHUFFLED, _MAX_REPEATS = 3_000, 5
+# Each column takes predictions that each read every column. A limit on their number keeps the cost
+# linear: past it, all columns are screened on fewer rows, and the leading ones measured on all.
+_MAX_PREDICTIONS = 200_000
+_LEADING, _MIN_SCREENING_ROWS = 30, 10
+_BLOCK_CELLS = 1 << 21  # of shuffled rows that are predicted at a time
 
 
 def permutation_importance(
@@ -26,10 +31,12 @@ def permutation_importance(
     table: ToScore | None = None,
     repeats: int | str = "auto",
     max_rows: int = 3_000,
+    max_predictions: float | None = None,
 ) -> dict[str, np.ndarray]:
     """A line per predictor, the most important first.
 
     Training rows, given or by default, are scored by models that learned nothing from them.
+    By default the predictions are limited only if `repeats` is "auto".
     """
     if repeats != "auto" and not (is_whole(repeats) and int(repeats) >= 1):
         raise invalid("repeats", repeats, "'auto' or a whole number from 1 up")
@@ -39,22 +46,19 @@ def permutation_importance(
     if not (total := sum(len(scored.data) for _, scored in parts)):
         raise too_few_rows()
     seed, sampled = fits.params.random_state, min(total, max_rows)
-    if repeats == "auto":
-        repeats = min(ceil(_ENOUGH_SHUFFLED / sampled), _MAX_REPEATS)
-    random, results = np.random.default_rng(seed), []
-    for model, scored in parts:
-        count = len(scored.data)
-        rows = shuffled(scored.data, seed)[: ceil(count * sampled / total)]
-        donors = scored.data if scored.is_new else model.data
-        # Every column gets the same shuffles, which makes their differences steadier.
-        order, scarce = shuffled(donors, seed), len(donors) < len(rows)
-        draws = np.concatenate(
-            [random.choice(order, len(rows), scarce) for _ in range(int(repeats))]
-        )
-        losses = _shuffled_losses(model, scored, rows, donors.table.values[draws])
-        results.append(np.vstack([scored.data.weights[rows] * (count / len(rows)), losses]))
-    weights, intact, *by_column = np.hstack(results)
-    importances, errors = np.transpose([mean_and_error(x - intact, weights) for x in by_column])
+    limit = max_predictions or (_MAX_PREDICTIONS if repeats == "auto" else inf)
+    times = min(ceil(_ENOUGH_SHUFFLED / sampled), _MAX_REPEATS) if repeats == "auto" else repeats
+    columns, times = np.arange(len(fits.table.fields)), int(times)
+    figures = np.empty((len(columns), 2))
+    if len(columns) > 2 * _LEADING and len(columns) * sampled * times > limit:
+        each = max(int(limit) // 2 // len(columns), _MIN_SCREENING_ROWS)
+        weights, _, rises = _rises(parts, columns, min(each, sampled), each // sampled or 1, seed)
+        figures[:] = [mean_and_error(own, weights) for own in rises]
+        # On a few rows, the size of the changes tells more surely than their sign.
+        columns = np.argsort(-(np.abs(rises) @ weights), kind="stable")[:_LEADING]
+    weights, intact, rises = _rises(parts, columns, sampled, times, seed)
+    figures[columns] = [mean_and_error(own, weights) for own in rises]
+    importances, errors = figures.T
     order = np.argsort(-importances, kind="stable")
     return {
         "column": np.array(fits.table.names, dtype=object)[order],
@@ -80,10 +84,29 @@ def _with_models(
                 yield model, ScoredRows(fit, data.take(positions))
 
 
+def _rises(
+    parts: Sequence[tuple[KNN, ScoredRows]], columns: np.ndarray, size: int, repeats: int, seed: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A sample of about `size` rows: their weights, losses, and (columns, rows) rises in loss."""
+    random, results = np.random.default_rng(seed), []
+    total = sum(len(scored.data) for _, scored in parts)
+    for model, scored in parts:
+        count = len(scored.data)
+        rows = shuffled(scored.data, seed)[: ceil(count * size / total)]
+        donors = scored.data if scored.is_new else model.data
+        # Every column gets the same shuffles, which makes their differences steadier.
+        order, scarce = shuffled(donors, seed), len(donors) < len(rows)
+        draws = np.concatenate([random.choice(order, len(rows), scarce) for _ in range(repeats)])
+        losses = _shuffled_losses(model, scored, rows, columns, donors.table.values[draws])
+        results.append(np.vstack([scored.data.weights[rows] * (count / len(rows)), *losses]))
+    found = np.hstack(results)
+    return found[0], found[1], found[2:]
+
+
 def _shuffled_losses(
-    model: KNN, scored: ScoredRows, rows: np.ndarray, donated: np.ndarray
-) -> np.ndarray:
-    """(1 + predictors, rows) losses: as the rows are, and the mean with each predictor replaced.
+    model: KNN, scored: ScoredRows, rows: np.ndarray, columns: np.ndarray, donated: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows' losses, and their (columns, rows) mean rises with each of these columns replaced.
 
     `donated` has the replacements for all the rows, once for each repeat.
     """
@@ -96,14 +119,17 @@ def _shuffled_losses(
         return loss_function.losses(data.outcomes[which], estimates, exposures)["loss"]
 
     intact, repeats = losses(data.table.values[rows], rows), len(donated) // len(rows)
-    results = np.tile(intact, (1 + len(data.table.fields), 1))
-    repeated = data.table.values[np.tile(rows, repeats)]
-    for column, span in enumerate(spans(data.table.fields)):
-        theirs, ours = donated[:, span], repeated[:, span]
-        changed = np.flatnonzero(((theirs != ours) & ~(np.isnan(theirs) & np.isnan(ours))).any(1))
+    repeated, cells = data.table.values[np.tile(rows, repeats)], spans(data.table.fields)
+    differs = (donated != repeated) & ~(np.isnan(donated) & np.isnan(repeated))
+    rises, step = np.zeros((len(columns), len(rows))), max(1, _BLOCK_CELLS // repeated.size)
+    for start in range(0, len(columns), step):
+        block = [cells[column] for column in columns[start : start + step]]
+        lines, changed = np.nonzero([differs[:, span].any(axis=1) for span in block])
         if len(changed):
             values, places = repeated[changed], changed % len(rows)
-            values[:, span] = theirs[changed]
-            rises = losses(values, rows[places]) - intact[places]
-            results[1 + column] += np.bincount(places, rises, len(rows)) / repeats
-    return results
+            for line, span in enumerate(block):
+                own = slice(*np.searchsorted(lines, [line, line + 1]))
+                values[own, span] = donated[changed[own, None], span]
+            found = losses(values, rows[places]) - intact[places]
+            np.add.at(rises, (start + lines, places), found / repeats)
+    return intact, rises

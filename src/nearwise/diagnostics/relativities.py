@@ -15,6 +15,7 @@ _MAX_VALUES, _BANDS = 120, 40  # a number with more values than ages have is cut
 _ROWS = (10, 300)  # that each value is tried on: as many as the budget allows
 _PREDICTIONS = 300_000  # in all, since a category can have thousands of levels
 _MAX_LINES = 100_000
+_MIN_VALUES = 5  # of a number, however many columns share the budget
 
 
 def partial_dependence(
@@ -23,6 +24,13 @@ def partial_dependence(
     """(values, classes or 1): a sample of rows' mean estimate, given each value of a field."""
     data = fits.overall_fit(response).data
     chosen = sample_rows(rows, data.table.values, data.outcomes)
+    return _mean_estimates(fits, response, position, grid, chosen)
+
+
+def _mean_estimates(
+    fits: FitSet, response: Response, position: int, grid: np.ndarray, chosen: np.ndarray
+) -> np.ndarray:
+    data = fits.overall_fit(response).data
     queries = fits.training_queries().take(np.tile(data.rows[chosen], len(grid)))
     queries.values[:, position] = np.repeat(grid, len(chosen))
     estimates = fits.estimate(response, queries._replace(exposures=None, at_risk=None))
@@ -39,7 +47,8 @@ def relativities(fits: FitSet, response: Response) -> Columns:
         for position, field in enumerate(data.table.fields)
         if field.is_quantity or field.has_levels
     }
-    grids = {position: _grid(column) for position, column in columns.items()}
+    most = max(_PREDICTIONS // _ROWS[0] // max(1, len(columns)), _MIN_VALUES)
+    grids = {position: _grid(column, most) for position, column in columns.items()}
     lines = sum(len(grid) for grid, _ in grids.values())
     if not 0 < lines <= _MAX_LINES:
         raise InputError(
@@ -47,13 +56,14 @@ def relativities(fits: FitSet, response: Response) -> Columns:
             f"this model has {lines:,}. Fit on other columns."
         )
     rows = int(np.clip(_PREDICTIONS // lines, *_ROWS))
+    chosen = sample_rows(rows, data.table.values, data.outcomes)
     multiplies = data.exposures is not None or isinstance(fit.learned.correction, Ratio)
     kind = "odds ratio" if classes else "factor" if multiplies else "difference"
     codes = [response.positive] if len(classes) == 2 else list(range(len(classes) or 1))
     parts = []
     for position, (grid, members) in grids.items():
         field, sizes = columns[position].field, np.bincount(members, data.weights * data.sizes)
-        means = partial_dependence(fits, response, position, grid, rows)
+        means = _mean_estimates(fits, response, position, grid, chosen)
         base = int(np.argmax(np.where(np.isnan(grid), 0, sizes)))
         for code in codes:
             part = {"column": np.full(len(grid), field.name, object)}
@@ -76,11 +86,15 @@ def _effects(means: np.ndarray, base: int, kind: str) -> np.ndarray:
         return sizes / sizes[base]
 
 
-def _grid(column: Column) -> tuple[np.ndarray, np.ndarray]:
-    """Values that occur, with any blank last, and which of them stands for each row."""
+def _grid(column: Column, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Values that occur, with any blank last, and which of them stands for each row.
+
+    A number has no more than `most` values.
+    """
     values, is_blank = column.values, np.isnan(column.values)
     grid = np.unique(values[~is_blank])
-    if column.field.is_quantity and len(grid) > _MAX_VALUES:
-        grid = np.unique(np.nanquantile(values, np.linspace(0, 1, _BANDS + 1), method="nearest"))
+    if column.field.is_quantity and len(grid) > min(_MAX_VALUES, most):
+        shares = np.linspace(0, 1, min(_BANDS + 1, most))
+        grid = np.unique(np.nanquantile(values, shares, method="nearest"))
     nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, values)
     return np.append(grid, [np.nan] * is_blank.any().item()), np.where(is_blank, len(grid), nearest)
