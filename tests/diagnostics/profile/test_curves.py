@@ -118,6 +118,17 @@ def test_the_view_has_the_nearest_rows_and_takes_one_search(lots, monkeypatch):
     assert len(searches) == 2  # one for each line's model
 
 
+def test_a_wide_table_gets_fewer_values_of_each_number(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(60, 8))
+    monkeypatch.setattr("nearwise.diagnostics.profile.curves._ALL_POINTS", 40)
+    monkeypatch.setattr("nearwise.diagnostics.relativities._PREDICTIONS", 480)
+    model = nw.KNNRegressor(3).fit(X, X[:, 0])
+    for table in (model.profile(), model.relativities()):
+        values = table.filter(column="x7")["value"].to_list()
+        assert len(values) == 6  # for a profile, five and the case's own
+        assert (values[0], values[-1]) == (X[:, 7].min(), X[:, 7].max())
+
+
 def test_mistakes_get_clear_errors(lots, monkeypatch):
     model = nw.KNNRegressor(9).fit(lots, "y")
     for case, message in [

@@ -59,15 +59,17 @@ def bridge_of(
         start, amounts = weights @ bases(neighbors), amounts * weights[adjustments["line"]]
     else:
         start = vote
-    items = adjustments["item"]
-    totals = {item: amounts[items == item].sum() for item in dict.fromkeys(items)}
+    items, is_column = adjustments["item"], set(columns)
+    codes = {item: code for code, item in enumerate(dict.fromkeys(items))}
+    coded = np.fromiter(map(codes.get, items), np.int64, len(items))
+    totals = dict(zip(codes, np.bincount(coded, amounts), strict=True))
     end = start + amounts.sum()
     decimals = _CHANCE_DECIMALS if vote is not None else _decimals(start, end, spread)
     scale = 10.0**decimals
-    by_size = sorted((c for c in totals if c in columns), key=lambda c: -abs(totals[c]))
+    by_size = sorted((c for c in totals if c in is_column), key=lambda c: -abs(totals[c]))
     named = [c for c in by_size[: most + (len(by_size) == most + 1)] if abs(totals[c]) * scale >= 1]
     unnamed = [c for c in by_size if c not in named]
-    named += [item for item in totals if item not in columns]
+    named += [item for item in totals if item not in is_column]
     first, last = round(start * scale), round(end * scale)
     sizes = np.array([*map(totals.get, named), sum(totals[c] for c in unnamed)])
     *steps, rest = to_total(sizes * scale, last - first)

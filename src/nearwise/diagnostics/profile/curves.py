@@ -14,6 +14,7 @@ from nearwise.learn.fitset import nearest_rows
 from nearwise.wording import as_given
 
 _POINTS = 21  # along a number's range, and the most levels that a category shows
+_ALL_POINTS, _MIN_POINTS = 2_100, 3  # each reads every column, so a wide table's numbers get fewer
 _SECONDS_IN_DAY = 86_400
 
 
@@ -22,8 +23,9 @@ class Curves:
 
     def __init__(self, profiler: Profiler) -> None:
         self.profiler = profiler
+        points = int(np.clip(_ALL_POINTS // len(profiler.fields), _MIN_POINTS, _POINTS))
         self._grids = {
-            position: _grid(field, profiler.sample.values[:, position])
+            position: _grid(field, profiler.sample.values[:, position], points)
             for position, field in enumerate(profiler.fields)
             if (field.is_quantity or field.has_levels) and len(profiler.seen[position]) > 1
         }
@@ -115,13 +117,13 @@ def _is_known(field: Field, value: float) -> bool:
     return not (np.isnan(value) or (field.has_levels and value == UNSEEN))
 
 
-def _grid(field: Field, values: np.ndarray) -> np.ndarray:
+def _grid(field: Field, values: np.ndarray, points: int) -> np.ndarray:
     """The commonest levels, the few values there are, or round steps across the range."""
     seen, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if field.has_levels or len(seen) <= _POINTS:
+    if field.has_levels or len(seen) <= points:
         return np.sort(seen[np.argsort(-counts, kind="stable")[:_POINTS]])
     unit = _SECONDS_IN_DAY if field.kind == "date" and not (seen % _SECONDS_IN_DAY).any() else 1
-    steps = np.linspace(seen[0], seen[-1], _POINTS)[1:-1] / unit
-    decimals = 1 - int(np.floor(np.log10(np.ptp(seen) / unit / _POINTS)))
+    steps = np.linspace(seen[0], seen[-1], points)[1:-1] / unit
+    decimals = 1 - int(np.floor(np.log10(np.ptp(seen) / unit / points)))
     steps = steps.round(decimals if (seen % unit).any() else min(decimals, 0))
     return np.union1d(steps * unit, seen[[0, -1]])

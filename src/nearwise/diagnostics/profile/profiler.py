@@ -22,7 +22,7 @@ from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet, Results, fit_outputs
 
 _SAMPLE_ROWS = 4_000  # stand for a larger table, so that judging support takes milliseconds
-MAX_COLUMNS = 1_000  # a profile's time and memory grow with the square of the columns
+MAX_COLUMNS = 1_000  # judging support inverts a matrix of this size
 
 
 class Case(NamedTuple):
