@@ -1,10 +1,13 @@
 """Every public method and command on growing tables, to find what grows faster than its job.
 
     python benchmarks/methods.py [--rows 1000 100000 1000000] [--shapes narrow wide] [--cpu]
+    python benchmarks/methods.py --columns 100 1000 [--rows 100] [--cpu]
 
 Each cell is seconds, in one process and in this order, so a later method reuses what an earlier one
 worked out. Queries are a tenth as many new rows. scikit-learn's boosting is the peer for scale.
 A column is abandoned at the first step that takes more than --limit seconds.
+With --columns it is the width that grows, and a ratio follows: the last time over the first.
+The stress test then tries one level and does not learn again, which would only repeat "fit".
 """
 
 import argparse
@@ -16,6 +19,7 @@ import resource
 import tempfile
 import time
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -49,20 +53,34 @@ def duplicates(random, rows):
     return pl.DataFrame(X), X[:, 0]
 
 
-SHAPES = {shape.__name__: shape for shape in (narrow, wide, categorical, duplicates)}
+def numbers(random, rows, columns):
+    """Two of the columns matter."""
+    X = random.normal(size=(rows, columns))
+    return pl.DataFrame(X), 2 * X[:, 0] + np.abs(X[:, 1])
 
 
-def steps(shape, rows, folder):
-    """(name, job) pairs. The categorical and duplicate-heavy tables are classified."""
+def levels(random, rows, columns):
+    """Four levels in each column, and again two that matter."""
+    codes = random.integers(0, 4, (rows, columns))
+    return pl.DataFrame(np.array(list("abcd"))[codes]), codes[:, 0] + (codes[:, 1] == 0)
+
+
+LONG, WIDE = (narrow, wide, categorical, duplicates), (numbers, levels)
+SHAPES = {shape.__name__: shape for shape in LONG + WIDE}
+
+
+def steps(shape, size, folder):
+    """(name, job) pairs, for a size of (rows,) or (rows, columns). Some tables are classified."""
     from sklearn import ensemble
 
     import nearwise as nw
     from nearwise.cli import main
 
+    rows, *columns = size
     random = np.random.default_rng(rows)
-    X, signal = SHAPES[shape](random, rows + rows // 10)
+    X, signal = SHAPES[shape](random, rows + rows // 10, *columns)
     y, task = signal + random.normal(0, 0.5, len(X)), "Regressor"
-    if shape in ("categorical", "duplicates"):
+    if shape in ("categorical", "duplicates", "levels"):
         y, task = (
             np.array(["low", "mid", "top"])[np.digitize(y, np.quantile(y, [0.5, 0.8]))],
             "Classifier",
@@ -74,10 +92,11 @@ def steps(shape, rows, folder):
     peer = getattr(ensemble, f"HistGradientBoosting{task}")()
     coded = X.with_columns(pl.col(pl.String).cast(pl.Categorical))
     textbook, model = getattr(nw, f"KNN{task}")(), getattr(nw, f"AutoKNN{task}")()
+    stress = {"levels": [0.1], "relearn": False} if columns else {}
 
     def command(*arguments):
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            assert main(arguments) == 0
+            assert main(arguments) == 0 or arguments[0] == "drift"  # whose status is its verdict
 
     return {
         "boosting's fit (peer)": lambda: peer.fit(coded, y),
@@ -94,49 +113,64 @@ def steps(shape, rows, folder):
             new
         ),
         "explain, 100 rows": lambda: model.explain(new[:100]).checks,
+        "sheet": lambda: model.sheet(folder / "s.html", new[:1]),
         "save and load": lambda: (model.save(saved), nw.load(saved).predict(new[:1])),
+        "leaks": lambda: model.leaks(),
         "report": lambda: model.report(folder / "r.html"),
         "permutation_importance": lambda: model.permutation_importance(),
-        "stress_test": lambda: model.stress_test(),
+        "stress_test": lambda: model.stress_test(**stress),
         "training_predictions_": lambda: model.training_predictions_,
         "scores_": lambda: model.scores_,
         "audit": lambda: model.audit().rows,
         "data_value": lambda: model.data_value(),
+        "drift": lambda: str(model.drift(new, new_y)),
+        "profile": lambda: model.profile(),
+        "optimize": lambda: model.optimize("max", of=None if task == "Regressor" else "top"),
+        "relativities": lambda: model.relativities(),
+        "textbook report": lambda: textbook.report(folder / "r.html"),
         "nearwise inspect": lambda: command("inspect", data),
         "nearwise fit": lambda: command("fit", data, "--target", "y", "--model", saved),
         "nearwise predict": lambda: command("predict", saved, queries, "--output", out),
         "nearwise evaluate": lambda: command("evaluate", saved, queries),
         "nearwise explain": lambda: command("explain", saved, queries, "--row", "1"),
+        "nearwise drift": lambda: command("drift", saved, queries),
+        "nearwise update": lambda: command("update", saved, queries),
+        "nearwise impute": lambda: command("impute", data, "--output", out),
         "nearwise neighbors": lambda: command("neighbors", data, "--exclude", "y", "--output", out),
         "nearwise audit": lambda: command("audit", data, "--target", "y"),
     }.items()
 
 
-def measure(shape, rows, options, results):
+def measure(shape, size, options, results):
+    from nearwise import InputError
+
     warnings.simplefilter("ignore")
     clock = time.process_time if options.cpu else time.perf_counter
     with tempfile.TemporaryDirectory() as folder:
-        for size in (400, rows):  # the first pass loads or compiles the kernels
-            for name, job in steps(shape, size, Path(folder)):
+        for tried in ((100, 20) if size[1:] else (400,), size):  # the first loads the kernels
+            for name, job in steps(shape, tried, Path(folder)):
                 if options.only and name not in ("fit", *options.only):
                     continue
                 start = clock()
-                job()
-                results.put((name, clock() - start) if size == rows else ())
+                try:
+                    job()
+                except InputError:  # a documented limit, as profiles have on the columns
+                    continue
+                results.put((name, clock() - start) if tried is size else ())
     results.put(("peak memory, GB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6))
     results.put(None)
 
 
-def column(shape, rows, options):
+def column(shape, size, options):
     context = multiprocessing.get_context("spawn")
     results, cells = context.Queue(), {}
-    worker = context.Process(target=measure, args=(shape, rows, options, results))
+    worker = context.Process(target=measure, args=(shape, size, options, results))
     worker.start()
     with contextlib.suppress(queue.Empty):
         while (result := results.get(timeout=options.limit)) is not None:
             if result:
                 cells.update([result])
-                progress(shape, rows, *result)
+                progress(shape, *size, *result)
     worker.kill()
     return cells
 
@@ -151,19 +185,33 @@ def shown(figure):
     )
 
 
+def cells(name, sizes, with_ratio):
+    figures = [found.get(name) for found in sizes]
+    yield " / ".join(map(shown, figures))
+    if with_ratio:
+        yield shown(figures[-1] / figures[0] if all(figures) else None)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 100_000, 1_000_000])
-    parser.add_argument("--shapes", nargs="+", default=list(SHAPES))
+    parser.add_argument("--rows", type=int, nargs="+")
+    parser.add_argument("--columns", type=int, nargs="+")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES)
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--limit", type=float, default=300)
     parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
-    shapes = [[column(shape, rows, options) for rows in options.rows] for shape in options.shapes]
+    widens = bool(options.columns)
+    if widens:
+        sizes = list(product(options.rows or [100], options.columns))
+    else:
+        sizes = list(product(options.rows or [1000, 100_000, 1_000_000]))
+    names = options.shapes or [shape.__name__ for shape in (WIDE if widens else LONG)]
+    shapes = [[column(name, size, options) for size in sizes] for name in names]
     print_table(
-        ["", *options.shapes],
+        ["", *(title for name in names for title in ([name, "Ratio"] if widens else [name]))],
         (
-            (name, *(" / ".join(shown(cells.get(name)) for cells in sizes) for sizes in shapes))
+            (name, *(cell for found in shapes for cell in cells(name, found, widens)))
             for name in shapes[0][0]
         ),
     )
