@@ -434,7 +434,9 @@ def importance(subject: Subject) -> Values:
     rows = int(np.clip(each // 2, _MIN_SHUFFLED_ROWS, _MAX_SHUFFLED_ROWS))
     rows = min(rows, len(subject.fit.data))
     repeats = int(np.clip(each // rows, 1, _MAX_REPEATS))
-    found = permutation_importance(subject.fits, subject.response, None, repeats, rows, _SHUFFLED)
+    found = permutation_importance(
+        subject.fits, subject.response, None, repeats, rows, limited=True
+    )
     rises, errors, shares = found["importance"], found["standard_error"], found["relative"]
     relative = bool(rises[0] > 0 and np.isfinite(shares[0]))
     scale = shares[0] / rises[0] if relative else 1.0

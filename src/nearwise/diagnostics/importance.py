@@ -1,7 +1,7 @@
 """Permutation importance (Breiman, 2001): the rise in loss when a column's values are shuffled."""
 
 from collections.abc import Iterator, Sequence
-from math import ceil, inf
+from math import ceil
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from nearwise.stats import mean_and_error
 _ENOUGH_SHUFFLED, _MAX_REPEATS = 3_000, 5
 # Each column takes predictions that each read every column. A limit on their number keeps the cost
 # linear: past it, all columns are screened on fewer rows, and the leading ones measured on all.
-_MAX_PREDICTIONS = 200_000
+_MAX_PREDICTIONS, _MAX_CELLS = 200_000, 60_000_000  # the second is predictions × columns
 _LEADING, _MIN_SCREENING_ROWS = 30, 10
 _BLOCK_CELLS = 1 << 21  # of shuffled rows that are predicted at a time
 
@@ -31,12 +31,12 @@ def permutation_importance(
     table: ToScore | None = None,
     repeats: int | str = "auto",
     max_rows: int = 3_000,
-    max_predictions: float | None = None,
+    limited: bool = False,
 ) -> dict[str, np.ndarray]:
     """A line per predictor, the most important first.
 
     Training rows, given or by default, are scored by models that learned nothing from them.
-    By default the predictions are limited only if `repeats` is "auto".
+    A wide table is screened if `repeats` is "auto", or if the cost is to be `limited` all the same.
     """
     if repeats != "auto" and not (is_whole(repeats) and int(repeats) >= 1):
         raise invalid("repeats", repeats, "'auto' or a whole number from 1 up")
@@ -46,12 +46,13 @@ def permutation_importance(
     if not (total := sum(len(scored.data) for _, scored in parts)):
         raise too_few_rows()
     seed, sampled = fits.params.random_state, min(total, max_rows)
-    limit = max_predictions or (_MAX_PREDICTIONS if repeats == "auto" else inf)
     times = min(ceil(_ENOUGH_SHUFFLED / sampled), _MAX_REPEATS) if repeats == "auto" else repeats
     columns, times = np.arange(len(fits.table.fields)), int(times)
     figures = np.empty((len(columns), 2))
-    if len(columns) > 2 * _LEADING and len(columns) * sampled * times > limit:
-        each = max(int(limit) // 2 // len(columns), _MIN_SCREENING_ROWS)
+    limit = min(_MAX_PREDICTIONS, _MAX_CELLS // len(columns))
+    is_wide = len(columns) > 2 * _LEADING and len(columns) * sampled * times > limit
+    if is_wide and (limited or repeats == "auto"):
+        each = max(limit // 2 // len(columns), _MIN_SCREENING_ROWS)
         weights, _, rises = _rises(parts, columns, min(each, sampled), each // sampled or 1, seed)
         figures[:] = [mean_and_error(own, weights) for own in rises]
         # On a few rows, the size of the changes tells more surely than their sign.

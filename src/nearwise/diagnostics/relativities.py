@@ -14,6 +14,7 @@ from nearwise.learn.fitset import FitSet
 _MAX_VALUES, _BANDS = 120, 40  # a number with more values than ages have is cut into bands
 _ROWS = (10, 300)  # that each value is tried on: as many as the budget allows
 _PREDICTIONS = 300_000  # in all, since a category can have thousands of levels
+_CELLS = 30_000_000  # predictions × columns, since each prediction reads them all
 _MAX_LINES = 100_000
 _MIN_VALUES = 5  # of a number, however many columns share the budget
 
@@ -55,7 +56,7 @@ def relativities(fits: FitSet, response: Response) -> Columns:
             f"Relativities take 1 to {_MAX_LINES:,} values of numbers, dates and categories, and "
             f"this model has {lines:,}. Fit on other columns."
         )
-    rows = int(np.clip(_PREDICTIONS // lines, *_ROWS))
+    rows = int(np.clip(min(_PREDICTIONS, _CELLS // len(columns)) // lines, *_ROWS))
     chosen = sample_rows(rows, data.table.values, data.outcomes)
     multiplies = data.exposures is not None or isinstance(fit.learned.correction, Ratio)
     kind = "odds ratio" if classes else "factor" if multiplies else "difference"
