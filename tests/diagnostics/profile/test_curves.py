@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 
 import nearwise as nw
+from nearwise.data.table import Field, Table
+from nearwise.diagnostics.profile.support import Support
 from nearwise.knn.model import KNN
 
 
@@ -127,6 +129,14 @@ def test_a_wide_table_gets_fewer_values_of_each_number(monkeypatch):
         values = table.filter(column="x7")["value"].to_list()
         assert len(values) == 6  # for a profile, five and the case's own
         assert (values[0], values[-1]) == (X[:, 7].min(), X[:, 7].max())
+
+
+@pytest.mark.parametrize("rows", [12, 40])
+def test_support_regresses_each_number_on_the_rest_with_few_rows_or_many(rows):
+    values = np.random.default_rng(0).normal(size=(rows, 20))
+    support = Support(Table(tuple(Field(f"x{j}", "number") for j in range(20)), values), [], 1)
+    precision = np.linalg.inv(np.cov(support.points(values).T, bias=True) + 1e-4 * np.eye(20))
+    np.testing.assert_allclose(support._slopes, precision / precision.diagonal(), atol=1e-8)
 
 
 def test_mistakes_get_clear_errors(lots, monkeypatch):

@@ -22,7 +22,7 @@ from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet, Results, fit_outputs
 
 _SAMPLE_ROWS = 4_000  # stand for a larger table, so that judging support takes milliseconds
-MAX_COLUMNS = 1_000  # judging support inverts a matrix of this size
+MAX_COLUMNS = 1_000  # judging a setting's support costs the square of the columns
 
 
 class Case(NamedTuple):

@@ -85,10 +85,14 @@ class Support:
         """Every number on all the other coordinates, by way of the inverse covariance."""
         self._centre = points.mean(axis=0)
         centred = points - self._centre
-        precision = np.linalg.inv(
-            centred.T @ centred / len(points) + _RIDGE * np.eye(points.shape[1])
-        )
-        self._slopes = (precision / np.diag(precision))[:, self._coordinates]
+        (rows, width), own = centred.shape, self._coordinates
+        units = 1.0 * (np.arange(width)[:, None] == own)
+        if rows < width:  # Woodbury's identity gives a multiple of it, from the smaller system
+            gram = centred @ centred.T + rows * _RIDGE * np.eye(rows)
+            precision = units - centred.T @ np.linalg.solve(gram, centred[:, own])
+        else:
+            precision = np.linalg.solve(centred.T @ centred / rows + _RIDGE * np.eye(width), units)
+        self._slopes = precision / precision[own, np.arange(len(own))]
 
     def _residuals(self, points: np.ndarray, numbers: slice = slice(None)) -> np.ndarray:
         with serial_blas():
