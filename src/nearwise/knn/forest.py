@@ -5,6 +5,8 @@ number that its answers spell. Trees read *inputs*: a term's position among its 
 statistic of a category's level, or of a pair of categories' levels.
 """
 
+from functools import reduce
+
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
@@ -74,7 +76,7 @@ class Forest(Struct, frozen=True):
         trees, found = (self.splits, self.thresholds, self.leaves), np.empty(_BLOCK_ROWS, np.uint32)
         _add_leaves(self.inputs(positions), *trees, found, sums)
         # Not a matrix product, whose rounding would depend on the other rows.
-        return sum(np.multiply.outer(*pair) for pair in zip(sums, self.outputs, strict=True))
+        return reduce(np.add, map(np.multiply.outer, sums, self.outputs))
 
     def times(self, matrix: np.ndarray) -> "Forest":
         """The forest whose values are this one's, multiplied by a (width, any) matrix."""

@@ -17,7 +17,7 @@ from nearwise.compiling import kernel
 from nearwise.knn.voters import Voters
 from nearwise.knn.weights import Weighting
 from nearwise.search.simd.emitter import F64, Emitter, Value, Vector, primitive
-from nearwise.search.simd.vectors import at
+from nearwise.search.simd.vectors import at, prefetch
 
 MAX_NEIGHBORS = 128  # the cost is quadratic in them, so more keep their initial weights
 _STEPS, _PLAIN_STEPS = 24, 2  # more changed no error by a thousandth; the first have no momentum
@@ -71,15 +71,16 @@ def krige(
     """Turn a uniform weighting into a kriged one, and fill in its `coverage`.
 
     `nugget` is the noise of a row of weight 1, relative to the variance of the signal.
+    `points` must be row-major.
     """
     longest = 0
     for query in range(len(weighting.stops)):
         longest = max(longest, weighting.stops[query] - voters.offsets[query])
     side, width = min(longest, MAX_NEIGHBORS), points.shape[1]
-    room = side + _LANES
-    here, axes, covariances = np.empty(width), np.empty(width * room), np.empty(side * room)
+    padded = side + _LANES
+    axes, covariances = np.empty(width * padded), np.empty(side * padded)
     masses, targets, weights = np.empty(longest), np.empty(longest), np.empty(longest)
-    products, steps = np.empty(room), np.empty(side)
+    products, steps = np.empty(padded), np.empty(side)
     for query in range(len(weighting.stops)):
         start, count = voters.offsets[query], weighting.stops[query] - voters.offsets[query]
         own, solved = range(np.uint64(count)), range(np.uint64(count * (count <= side)))
@@ -94,13 +95,16 @@ def krige(
         for i in range(stride):
             point = own_points[min(i, size - 1)]
             for axis in range(width):
-                axes[np.uint64(axis * stride + i)] = points[point, axis] / length
+                axes[np.uint64(axis * stride + i)] = points[point, axis]
         for i in range(size):
-            for axis in range(width):
-                here[axis] = axes[np.uint64(axis * stride + i)]
+            # The next query's neighbours are fetched meanwhile, a cache line at a time.
+            coming = point_of_voter[min(voters.offsets[query + 1] + i, len(point_of_voter) - 1)]
+            for axis in range(0, width + 7, 8):
+                prefetch(at(points, coming * width + axis))
+            here = at(points, own_points[i] * width)
             _squared_distances(at(covariances, i * stride), axes, width, stride, here)
         for cell in range(np.uint64(size * stride)):
-            covariances[cell] = _covariance(np.sqrt(covariances[cell]))
+            covariances[cell] = _covariance(np.sqrt(covariances[cell]) / length)
         for i in range(size):
             covariances[i * stride + i] += nugget / masses[i]
         for step in range(_STEPS):

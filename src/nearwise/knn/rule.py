@@ -67,6 +67,8 @@ class TrainingData(NamedTuple):
 
     def points_of(self, voters: Voters) -> np.ndarray:
         """(voters,) where each is in `points`. They must not be POOLED."""
+        if len(self.points) == len(self.point_of_row):  # no row repeats, so each place is a point
+            return voters.starts
         return self.point_of_row[self.outcomes.rows[voters.starts]]
 
 

@@ -9,6 +9,9 @@ from nearwise.compiling import kernel
 from nearwise.data.sampling import scramble
 from nearwise.knn.outcomes import Outcomes, run_totals
 from nearwise.search import Exclusion, Neighborhoods, Tolerance
+from nearwise.search.simd.vectors import at, prefetch
+
+_AHEAD = 16  # neighbours whose outcomes are fetched early, as a long table outgrows the cache
 
 
 class Detail(IntEnum):
@@ -142,6 +145,11 @@ def _gather(
     for query in range(excluded.shape[1]):
         low, high, own = excluded[0, query], excluded[1, query], excluded[2, query]
         for entry in range(chunk.offsets[query], chunk.offsets[query + 1]):
+            if entry + 2 * _AHEAD < len(chunk.points):
+                prefetch(at(first, chunk.points[entry + 2 * _AHEAD]))
+                coming = first[chunk.points[entry + _AHEAD]]
+                prefetch(at(row_values, coming))
+                prefetch(at(row_weights, coming))
             point, distance = chunk.points[entry], chunk.distances[entry]
             start, end = first[point], first[point + 1]
             alone = end - start == 1  # and so allowed, or the search would not have listed it
