@@ -97,5 +97,6 @@ def _grid(column: Column, most: int) -> tuple[np.ndarray, np.ndarray]:
     if column.field.is_quantity and len(grid) > min(_MAX_VALUES, most):
         shares = np.linspace(0, 1, min(_BANDS + 1, most))
         grid = np.unique(np.nanquantile(values, shares, method="nearest"))
+    grid += 0.0  # which makes -0 into 0
     nearest = np.searchsorted(grid[:-1] + np.diff(grid) / 2, values)
     return np.append(grid, [np.nan] * is_blank.any().item()), np.where(is_blank, len(grid), nearest)
