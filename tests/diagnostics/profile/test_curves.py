@@ -5,6 +5,8 @@ import polars as pl
 import pytest
 
 import nearwise as nw
+from nearwise.data.table import Field, Table
+from nearwise.diagnostics.profile.support import Support
 from nearwise.knn.model import KNN
 
 
@@ -116,6 +118,25 @@ def test_the_view_has_the_nearest_rows_and_takes_one_search(lots, monkeypatch):
     monkeypatch.setattr(KNN, "map_batches", lambda *a: searches.append(a) or search(*a))
     model._model.profile_view(case | {"heat": 71})
     assert len(searches) == 2  # one for each line's model
+
+
+def test_a_wide_table_gets_fewer_values_of_each_number(monkeypatch):
+    X = np.random.default_rng(0).normal(size=(60, 8))
+    monkeypatch.setattr("nearwise.diagnostics.profile.curves._ALL_POINTS", 40)
+    monkeypatch.setattr("nearwise.diagnostics.relativities._PREDICTIONS", 480)
+    model = nw.KNNRegressor(3).fit(X, X[:, 0])
+    for table in (model.profile(), model.relativities()):
+        values = table.filter(column="x7")["value"].to_list()
+        assert len(values) == 6  # for a profile, five and the case's own
+        assert (values[0], values[-1]) == (X[:, 7].min(), X[:, 7].max())
+
+
+@pytest.mark.parametrize("rows", [12, 40])
+def test_support_regresses_each_number_on_the_rest_with_few_rows_or_many(rows):
+    values = np.random.default_rng(0).normal(size=(rows, 20))
+    support = Support(Table(tuple(Field(f"x{j}", "number") for j in range(20)), values), [], 1)
+    precision = np.linalg.inv(np.cov(support.points(values).T, bias=True) + 1e-4 * np.eye(20))
+    np.testing.assert_allclose(support._slopes, precision / precision.diagonal(), atol=1e-8)
 
 
 def test_mistakes_get_clear_errors(lots, monkeypatch):

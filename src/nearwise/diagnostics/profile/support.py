@@ -105,19 +105,24 @@ class _Regressions:
 
     def __init__(self, points: np.ndarray, coordinates: np.ndarray) -> None:
         self._centre = points.mean(axis=0)
-        centred, eye = points - self._centre, np.eye(points.shape[1])
+        centred, (rows, width) = points - self._centre, points.shape
+        own, each = centred[:, coordinates], np.arange(len(coordinates))
+        units = 1.0 * (np.arange(width)[:, None] == coordinates)
         with serial_blas():
-            covariance = centred.T @ centred / len(points) + _RIDGE * eye
-            precision = np.linalg.inv(covariance)
-        self._slopes = (precision / np.diag(precision))[:, coordinates]
+            if rows < width:  # Woodbury's identity gives a multiple of it, from the smaller system
+                gram = centred @ centred.T + rows * _RIDGE * np.eye(rows)
+                precision = units - centred.T @ np.linalg.solve(gram, own)
+            else:
+                covariance = centred.T @ centred / rows + _RIDGE * np.eye(width)
+                precision = np.linalg.solve(covariance, units)
+            among = own.T @ own / rows + _RIDGE * np.eye(len(each))
+        self._slopes = precision / precision[coordinates, each]
         if len(coordinates) > 2:
-            among = covariance[np.ix_(coordinates, coordinates)]
             explained = among**2 / np.diag(among)
             np.fill_diagonal(explained, -1)
-            partners = coordinates[explained.argmax(axis=1)]
-            slopes = covariance[coordinates, partners] / covariance[partners, partners]
-            pairs = eye[:, coordinates] - slopes * eye[:, partners]
-            self._slopes = np.hstack([self._slopes, pairs])
+            partners = explained.argmax(axis=1)
+            slopes = among[each, partners] / among[partners, partners]
+            self._slopes = np.hstack([self._slopes, units - slopes * units[:, partners]])
 
     def residuals(self, points: np.ndarray, numbers: slice = slice(None)) -> np.ndarray:
         with serial_blas():
