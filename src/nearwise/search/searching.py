@@ -199,7 +199,7 @@ class Search:
         self._used[get_ident()] = found
         bound_errors(self.params, rows, layout.frame.center, batch.squares, found.queries)
         shared = self.params, tree.nodes, tree.boxes, layout.leaves, self.keys
-        return found, walk(*shared, batch, found, self.room, *workspace(tree.height))
+        return found, walk(*shared, batch, found, self.room, *workspace(tree.height, batch))
 
     def rank(
         self, rows: np.ndarray, batch: FilterQueries, found: Candidates, which: np.ndarray

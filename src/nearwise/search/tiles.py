@@ -38,7 +38,7 @@ def _register_lanes(e: Emitter) -> int:
     return 16 if e.has("avx512bw") else 8 if e.has("avx2") else 4
 
 
-def _add_pair_products(e: Emitter, total: Value, a: Value, b: Value) -> Value:
+def add_pair_products(e: Emitter, total: Value, a: Value, b: Value) -> Value:
     """Add to each int32 lane the two products of the int16 halves of `a` and `b`."""
     lanes = total.type.count
     if e.has({16: "avx512vnni", 8: "avxvnni", 4: "avxvnni"}[lanes]):
@@ -106,7 +106,7 @@ def _tile(
     return e.load(hits)
 
 
-def _four(e: Emitter, active: Value) -> list[Value]:
+def tile_queries(e: Emitter, active: Value) -> list[Value]:
     return [e.zext(e.item(active, place), I64) for place in range(TILE)]
 
 
@@ -131,7 +131,7 @@ def difference_tile(
     Since |x - q| = x + q - 2 min(x, q), which takes one step fewer, the float32 score for
     `MAGNITUDES` is Σx - 2 Σmin(x, q). `sums` holds each point's Σx.
     """
-    queries = _four(e, active)
+    queries = tile_queries(e, active)
 
     def emit(known: int) -> Value:
         def accumulate(total: Value, points: Value, word: Value) -> Value:
@@ -178,9 +178,9 @@ def product_tile(
         return e.multiply_add(product, factor, e.read(squares, lanes, start))
 
     def accumulate(*values: Any) -> Value:
-        return _add_pair_products(e, *values)
+        return add_pair_products(e, *values)
 
-    shared = leaf, stride, width, words, _four(e, active), cutoffs, scores
+    shared = leaf, stride, width, words, tile_queries(e, active), cutoffs, scores
     if _register_lanes(e) < 16:
         return _tile(e, *shared, accumulate, finish)
     # Cuts between categories leave many leaves part empty, and narrower tiles skip that part.

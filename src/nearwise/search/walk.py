@@ -15,6 +15,7 @@ from nearwise.search.bounds import cutoffs_of
 from nearwise.search.candidates import Candidates, move_list, tighten
 from nearwise.search.exclusions import Keys, count_below, points_allowed, queries_allowed
 from nearwise.search.leaves import Leaves
+from nearwise.search.screening import can_screen, round_queries, screen_leaf, screen_space
 from nearwise.search.simd.emitter import (
     I64,
     Emitter,
@@ -45,6 +46,12 @@ from nearwise.search.tree import lanes_of
 PACKET = 64 * GROUP  # queries that walk together: a mask tells which groups are still in reach
 _HOME = 0  # in place of that mask: these queries have their homes in this subtree
 _DUE = PACKET + PAD  # where the second row of `active` starts: the queries due for tightening
+_PASSED = 2 * _DUE  # and the third: those that passed the screen
+
+# What screening costs, in int16 tiles' words: finishing a query's scores takes as long as this many,
+_FINISH = 3
+_ROUNDING = 12  # and rounding a leaf to bytes as long as screening this many queries.
+_RETRY = 16  # A screen that does not pay is tried again, but loses at most a 16th of its cost.
 
 
 class FilterQueries(NamedTuple):
@@ -59,10 +66,11 @@ class FilterQueries(NamedTuple):
     barred: np.ndarray  # (2, m + PAD) int64: the two limits that `exclusions` reads
 
 
-def workspace(height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The last three arguments of `walk`."""
-    stack = np.empty((3 * height + 4, 4), np.int64)
-    return stack, np.empty((2, PACKET + PAD), np.int32), np.empty(TILE * LEAF, np.float32)
+def workspace(height: int, batch: FilterQueries) -> tuple[np.ndarray, ...]:
+    """The last four arguments of `walk`."""
+    stack, active = np.empty((3 * height + 4, 4), np.int64), np.empty((3, _DUE), np.int32)
+    blocks = screen_space(len(batch.units), batch.words.shape[1])
+    return stack, active, np.empty(TILE * LEAF, np.float32), blocks
 
 
 @primitive(types.int64)
@@ -117,14 +125,15 @@ def _score_leaf(
     keys: Keys,
     batch: FilterQueries,
     found: Candidates,
-    active: np.ndarray,
+    active: Pointer,
     count: int,
+    due: Pointer,
     tile: np.ndarray,
 ) -> None:
     """Add to the lists of the first `count` active queries the points that pass their cutoffs."""
     start, size = np.int64(leaf.start), leaf.stop - leaf.start
     words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
-    cutoffs, terms, due = at(found.cutoffs, 0), at(leaves.terms, start), at(active, _DUE)
+    cutoffs, terms = at(found.cutoffs, 0), at(leaves.terms, start)
     lows, limits = at(batch.barred, 0), at(batch.barred, batch.guide.shape[1])
     waiting = 0
     for first in range(0, count, TILE):
@@ -175,6 +184,7 @@ def walk(
     stack: np.ndarray,
     active: np.ndarray,
     tile: np.ndarray,
+    blocks: np.ndarray,
 ) -> int:
     """Fill `found`, whose error bounds are set, giving each list `room` to start with.
 
@@ -182,11 +192,12 @@ def walk(
     """
     params, queries = record[0], found.queries
     guides, stride = batch.guide.shape
-    box_cutoffs = at(found.cutoffs, stride)
+    box_cutoffs, due = at(found.cutoffs, stride), at(active, _DUE)
     lows, limits = at(batch.barred, 0), at(batch.barred, stride)
     together = PACKET if leaves.width > 4 else PACKET // 4
     found.pool[0] = min(together, len(queries)) * room
-    scored = 0
+    width, screening, rounded = leaves.width, can_screen() & (params.quantized != 0), False
+    scored = saved = 0
 
     for packet in range(0, len(queries), together):
         last = min(packet + together, len(queries))
@@ -247,8 +258,26 @@ def walk(
                 at(active, count)[spare] = at(active, count)[-1]
             for leaf_index in range(index, node.end):
                 leaf = nodes[np.uint64(leaf_index)]
-                if leaf.column < 0:
-                    _score_leaf(params, leaf, leaves, keys, batch, found, active, count, tile)
-                    scored += count * lanes_of(leaf.stop - leaf.start)
-        _close_lists(params, found, packet, last, room, at(active, _DUE))
+                if leaf.column >= 0:
+                    continue
+                size, chosen, passed = leaf.stop - leaf.start, at(active, 0), count
+                scored += count * lanes_of(size)
+                # Screen while that has lately saved more than it cost.
+                each = (width + _FINISH) * lanes_of(size)
+                cost = (count + _ROUNDING) * ((width + 1 >> 1) + _FINISH) * LEAF
+                if screening & (5 * cost < 4 * count * each):
+                    if saved < 0:
+                        saved += cost // _RETRY
+                    else:
+                        if not rounded:
+                            round_queries(batch.words, width, batch.units, len(queries), blocks)
+                        chosen, rounded = at(active, _PASSED), True
+                        passed = screen_leaf(
+                            at(leaves.words, leaf.place * width), size, width,
+                            at(leaves.terms, leaf.start), at(leaves.units, leaf.start),
+                            active, count, found.cutoffs, blocks, chosen,
+                        )  # fmt: skip
+                        saved += (count - passed) * each - cost - saved // _RETRY
+                _score_leaf(params, leaf, leaves, keys, batch, found, chosen, passed, due, tile)
+        _close_lists(params, found, packet, last, room, due)
     return scored

@@ -101,6 +101,9 @@ class Emitter:
     def magnitude(self, value: Value) -> Value:
         return self._elementwise("fabs", value)
 
+    def root(self, value: Value) -> Value:
+        return self._elementwise("sqrt", value)
+
     # Each form is one instruction on its own processors. They differ only for NaN.
     def lesser(self, a: Value, b: Value) -> Value:
         if self.x86:
