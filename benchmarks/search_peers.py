@@ -43,6 +43,16 @@ def faiss_flat(X, metric, threads):
     return index.search
 
 
+def usearch_exact(X, metric, threads):
+    from usearch.index import MetricKind, search
+
+    def query(Q, k):
+        found = search(X, Q, k, MetricKind.L2sq, exact=True, threads=threads)
+        return found.distances, found.keys
+
+    return query
+
+
 def scipy_tree(X, metric, threads):
     from scipy.spatial import cKDTree
 
@@ -70,6 +80,7 @@ PEERS = {
         "sklearnex", partial(intelex, algorithm="kd_tree"), np.float32, ("euclidean",), 15
     ),
     "FAISS": Peer("faiss", faiss_flat, np.float32),
+    "USearch": Peer("usearch", usearch_exact, np.float32, ("euclidean",)),
     "cKDTree": Peer("scipy", scipy_tree, np.float64),
     "pykdtree": Peer("pykdtree", pykdtree, np.float32, ("euclidean",), 127),
     "napf": Peer("napf", napf, np.float32),

@@ -11,6 +11,7 @@ from search_peers import installed_distributions
 from search_shapes import Shape
 
 SHAPE_HEADINGS = ["Data", "Rows × columns", "Queries", "k"]
+WIDE = 64  # columns
 
 
 class Result(NamedTuple):
@@ -63,8 +64,16 @@ def print_results(results: list[Result]) -> None:
     versions = ", ".join(f"{name} {version(name)}" for name in installed_distributions())
     summary = (
         f"Over {len(results)} shapes, `NeighborIndex` is **{geometric_mean(ratios):.1f} times** as "
-        f"fast as the fastest other library for each (geometric mean; from {min(ratios):.1f} to "
-        f"{max(ratios):.1f}). The others are {versions}."
+        "fast as the fastest other library for each, in the geometric mean. "
+    )
+    if wide := [result.ratio for result in results if result.shape.width >= WIDE]:
+        summary += (
+            f"Over the {len(wide)} of {WIDE} columns or more it is "
+            f"**{geometric_mean(wide):.1f} times**. "
+        )
+    summary += (
+        f"The worst is **{min(ratios):.1f} times** and the best {max(ratios):.1f}. "
+        f"The others are {versions}."
     )
     print(fill(summary, 100), end="\n\n")
     headings = ["nearwise", "Fastest other", "Ratio", "To scikit-learn", "Auto / better"]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import search_embeddings
 
 
 class Shape(NamedTuple):
@@ -53,6 +54,11 @@ def mixed(random, rows, width, levels=(2, 4, 7, 12)):
     return np.hstack([gaussian(random, rows, width - sum(levels)), *indicators])
 
 
+def binary(random, rows, width):
+    """Independent yes-or-no columns, from rare to even."""
+    return (random.random((rows, width)) < np.linspace(0.05, 0.5, width)).astype(float)
+
+
 def small_integers(random, rows, width):
     return random.integers(0, 5, (rows, width)).astype(float)
 
@@ -67,6 +73,7 @@ SIMULATED: dict[str, Callable] = {
     "heavy-tailed": heavy_tailed,
     "one-hot": one_hot,
     "mixed": mixed,
+    "binary": binary,
     "small-integers": small_integers,
     "duplicates": duplicates,
     "sorted": gaussian,
@@ -106,6 +113,7 @@ SHAPES = [
     Shape("heavy-tailed", 200_000, 50_000, 4),
     Shape("heavy-tailed", 100_000, 10_000, 32),
     Shape("one-hot", 50_000, 10_000, 64),
+    Shape("binary", 50_000, 5_000, 128),
     Shape("mixed", 75_000, 25_000, 33, k=5),
     Shape("small-integers", 200_000, 50_000, 4),
     Shape("small-integers", 100_000, 10_000, 16),
@@ -135,17 +143,22 @@ def encoded_table(folder: Path, name: str) -> np.ndarray:
 
 
 def real_shapes(folder: Path) -> list[Shape]:
-    """Every row against the others in each real table, and two of them under manhattan too."""
+    """Every row against the others in each real table, two under manhattan too, and sentences."""
     sizes = {name: encoded_table(folder, name).shape for name in RESPONSES}
     shapes = [Shape(name, rows, None, width) for name, (rows, width) in sizes.items()]
     again = [shape for shape in shapes if shape.kind in ("california", "letter")]
-    return shapes + [shape._replace(metric="manhattan") for shape in again]
+    shapes += [shape._replace(metric="manhattan") for shape in again]
+    if (folder / search_embeddings.REVIEWS).exists():
+        shapes.append(Shape("sentences", search_embeddings.SENTENCES, None, search_embeddings.WIDTH))
+    return shapes
 
 
 def make(shape: Shape, folder: Path | None = None) -> tuple[np.ndarray, np.ndarray | None]:
     """The rows and the queries of a shape."""
     if shape.kind in RESPONSES:
         return encoded_table(folder, shape.kind), None
+    if shape.kind == "sentences":
+        return search_embeddings.review_embeddings(folder), None
     random = np.random.default_rng(0)
     both = SIMULATED[shape.kind](random, shape.rows + (shape.queries or 0), shape.width)
     X, Q = both[: shape.rows], both[shape.rows :]

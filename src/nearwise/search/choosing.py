@@ -11,7 +11,7 @@ import numpy as np
 from nearwise.search.candidates import DROPPED, Candidates
 from nearwise.search.frame import Guide
 from nearwise.search.guides import MAX_COLUMNS, directions, principal_axes, widest_columns
-from nearwise.search.layout import NO_GUIDE, InputMatrix, PointLayout, lay_out, made_finer
+from nearwise.search.layout import NO_GUIDE, WIDE, InputMatrix, PointLayout, lay_out, made_finer
 from nearwise.search.metrics import filter_norm
 from nearwise.search.searching import Search
 from nearwise.search.simd.vectors import LEAF
@@ -23,7 +23,6 @@ _FEW_POINTS = 256  # up to this, there is nothing for a tree to prune
 _WORTH_PROBING = 4096  # below this, probing would cost more than a wrong choice
 _WORTH_CHECKING = 1024  # and below this, more than too low a precision
 _NARROW = 4  # columns: a tree on these always prunes
-_WIDE_ENOUGH_FOR_INT16 = 10
 _PROBES = 32
 
 
@@ -32,7 +31,7 @@ def choose_layout(source: InputMatrix, method: str, threads: int) -> PointLayout
     points, width = len(source.distinct), source.X.shape[1]
     squares = filter_norm(source.power, width)[0] == SQUARES
     guide, share = _choose_guide(source, method, may_rotate=squares)
-    quantized = squares and width >= _WIDE_ENOUGH_FOR_INT16 and points >= _WORTH_CHECKING
+    quantized = squares and width >= WIDE and points >= _WORTH_CHECKING
     layout = lay_out(source, guide, np.int16 if quantized else np.float32, threads)
     if len(guide.columns) and share > 0.5:
         layout.params["sweep"] = 4 * LEAF  # The lowest boxes would cost more than they save.

@@ -134,7 +134,6 @@ def measure(
             if cosine or _TINY < total < inf:
                 out[index] = total / 2 if cosine else sqrt(total)
                 continue
-        if power == 1:
-            out[index] = _sum_magnitudes(query, point, width, 1.0)
-        else:
+        out[index] = _sum_magnitudes(query, point, width, 1.0)
+        if power != 1 and out[index]:  # A row is often its own query.
             out[index] = _careful_distance(query, point, width, power)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nearwise.search.simd.emitter import entry
-from nearwise.search.simd.vectors import at, bit_length, float_bits, prefetch
+from nearwise.search.simd.vectors import at, bit_length, float_bits, prefetch, squared_distance
 
 _MIXERS = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 _LOW_HALF = 2**32 - 1
@@ -33,10 +33,11 @@ NO_MEMBERS = Members(*np.empty((3, 0), np.int32))
 
 
 @entry
-def hash_rows(X: np.ndarray, center: np.ndarray, hashes: np.ndarray) -> int:
+def hash_rows(X: np.ndarray, center: np.ndarray, hashes: np.ndarray, lengths: np.ndarray) -> int:
     """Give equal rows equal int32 hashes, and return the bits of the largest |x - center|.
 
     As integers, infinities and NaN rank above all finite numbers, so they show in the result.
+    Unless empty, `lengths` takes the leading 32 bits of each row's squared distance from `center`.
     """
     rows, width = X.shape
     largest = 0
@@ -49,13 +50,15 @@ def hash_rows(X: np.ndarray, center: np.ndarray, hashes: np.ndarray) -> int:
             mixed = ((bits ^ (bits >> 32)) + column * _MIXERS[0]) * _MIXERS[1]
             total += mixed ^ (mixed >> 29)
         hashes[row] = (total * _MIXERS[0]) >> 32
+        if len(lengths):
+            lengths[row] = float_bits(squared_distance(values, center, width)) >> 32
     return largest
 
 
 def collapse(X: np.ndarray) -> Members:
     """The distinct rows of a finite matrix, as points in the order of their first rows."""
     hashes = np.empty(len(X), np.int32)
-    hash_rows(X, np.zeros(X.shape[1]), hashes)
+    hash_rows(X, np.zeros(X.shape[1]), hashes, hashes[:0])
     return list_members(*find_originals(X, hashes))
 
 

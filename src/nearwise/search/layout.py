@@ -18,6 +18,7 @@ from nearwise.search.tree import Tree, enclose_finely, flat_tree, grow_tree
 from nearwise.threads import map_in_threads
 
 NO_GUIDE = Guide(np.empty(0, np.int64))
+WIDE = 10  # columns, from which int16 products are quicker than float32 differences
 _PIECE = 2**18  # coordinates that a thread takes at a time
 
 
@@ -29,6 +30,7 @@ class InputMatrix:
     frame: Coordinates
     distinct: np.ndarray  # int32: the rows that copy no earlier row
     originals: np.ndarray  # (n,) int32: the first row that equals each; empty if all differ
+    lengths: np.ndarray  # (n,) int32, in the order of the distances from the centre; or empty
     power: float
     cosine: bool
     in_place: bool  # whether X is to be reordered, and serve as the layout's points
@@ -36,7 +38,20 @@ class InputMatrix:
     def of_distinct(self, X: np.ndarray) -> "InputMatrix":
         """The source for some of the distinct rows."""
         rows = np.arange(len(X), dtype=np.int32)
-        return replace(self, X=X, distinct=rows, originals=rows[:0], in_place=False)
+        none = rows[:0]
+        return replace(self, X=X, distinct=rows, originals=none, lengths=none, in_place=False)
+
+    def outward(self) -> np.ndarray:
+        """The distinct rows, from the centre outward where lengths are known.
+
+        In many columns the central rows are near to most queries, so a scan that starts with them
+        has low cutoffs early. And `screening` is quicker on rows of like length.
+        """
+        if not len(self.lengths):
+            return self.distinct
+        keys = self.lengths[self.distinct].astype(np.int64) << 32 | self.distinct
+        keys.sort()
+        return keys.astype(np.int32)
 
     def order(self, firsts: np.ndarray) -> np.ndarray:
         """(n,) int32: the distinct rows in the given order, and then the copies."""
@@ -68,10 +83,12 @@ def examine(
     sample = np.sort(X[:: -(-len(X) // 63)], axis=0)
     center = sample[len(sample) // 2].copy()
     hashes = np.empty(len(X), np.int32)
+    lengths = np.empty(len(X) if X.shape[1] >= WIDE else 0, np.int32)
     piece = max(1, 4 * _PIECE // X.shape[1])
 
     def hash_piece(start: int) -> int:
-        return hash_rows(X[start : start + piece], center, hashes[start : start + piece])
+        part = slice(start, start + piece)
+        return hash_rows(X[part], center, hashes[part], lengths[part])
 
     bits = max(map_in_threads(hash_piece, range(0, len(X), piece), threads))
     largest = float(np.int64(bits).view(np.float64))
@@ -83,7 +100,7 @@ def examine(
     frame = Coordinates(center, scale_for(largest, typical))
     distinct, originals = find_originals(X, hashes)
     in_place = owned and len(distinct) >= 0.9 * len(X)  # Copies would be kept too, unused.
-    return InputMatrix(X, frame, distinct, originals, power, cosine, in_place)
+    return InputMatrix(X, frame, distinct, originals, lengths, power, cosine, in_place)
 
 
 def lay_out(source: InputMatrix, guide: Guide, precision: type, threads: int) -> PointLayout:
@@ -94,7 +111,7 @@ def lay_out(source: InputMatrix, guide: Guide, precision: type, threads: int) ->
     if len(guide.columns):
         tree, firsts = _sort_into_tree(source, guide, threads)
     else:
-        tree, firsts = flat_tree(len(source.distinct)), source.distinct
+        tree, firsts = flat_tree(len(source.distinct)), source.outward()
     if source.in_place:
         reorder_rows(source.X, source.order(firsts))
         points, pending = source.X[: len(firsts)], None

@@ -21,7 +21,7 @@ from nearwise.search.leaves import encode_rows, gather_rows
 from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
 from nearwise.search.ranking import rank_candidates
 from nearwise.search.simd.networks import BLOCK
-from nearwise.search.simd.vectors import GROUP, PAD
+from nearwise.search.simd.vectors import GROUP, PAD, padded
 from nearwise.search.tiles import TILE
 from nearwise.search.tree import find_homes
 from nearwise.search.walk import FilterQueries, walk, workspace
@@ -168,7 +168,9 @@ class Search:
 
     def _guide(self, rows: np.ndarray) -> np.ndarray:
         layout = self.layout
-        guide = np.empty((len(layout.guide.columns), len(rows) + PAD), layout.tree.boxes.dtype)
+        # Boxes are tested against a cache line of each column, which must not straddle two.
+        width, stride = len(layout.guide.columns), (len(rows) + PAD + GROUP) // GROUP * GROUP
+        guide = padded(width * stride, layout.tree.boxes.dtype)[:-PAD].reshape(width, stride)
         if len(guide):
             write_guide(rows, layout.frame, layout.guide, guide)
         return guide

@@ -30,6 +30,7 @@ from nearwise.search.simd.vectors import (
     GROUP,
     LEAF,
     PAD,
+    aligned,
     at,
     compress,
     count_bits,
@@ -60,7 +61,7 @@ class FilterQueries(NamedTuple):
     words: np.ndarray  # (m, Leaves.width), like Leaves.words
     squares: np.ndarray  # (m,) float32, if quantized
     units: np.ndarray  # likewise
-    guide: np.ndarray  # (g, m + PAD), like Tree.boxes
+    guide: np.ndarray  # (g, at least m + PAD), like Tree.boxes
     homes: np.ndarray  # (m,) int64, ascending
     absolute: np.ndarray  # (m,) float64: of the tolerance for ties
     barred: np.ndarray  # (2, m + PAD) int64: the two limits that `exclusions` reads
@@ -70,7 +71,7 @@ def workspace(height: int, batch: FilterQueries) -> tuple[np.ndarray, ...]:
     """The last four arguments of `walk`."""
     stack, active = np.empty((3 * height + 4, 4), np.int64), np.empty((3, _DUE), np.int32)
     blocks = screen_space(len(batch.units), batch.words.shape[1])
-    return stack, active, np.empty(TILE * LEAF, np.float32), blocks
+    return stack, active, np.empty(TILE * LEAF + GROUP, np.float32), blocks
 
 
 @primitive(types.int64)
@@ -128,13 +129,13 @@ def _score_leaf(
     active: Pointer,
     count: int,
     due: Pointer,
-    tile: np.ndarray,
+    tile: Pointer,
 ) -> None:
     """Add to the lists of the first `count` active queries the points that pass their cutoffs."""
     start, size = np.int64(leaf.start), leaf.stop - leaf.start
     words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
     cutoffs, terms = at(found.cutoffs, 0), at(leaves.terms, start)
-    lows, limits = at(batch.barred, 0), at(batch.barred, batch.guide.shape[1])
+    lows, limits = at(batch.barred, 0), at(batch.barred, batch.barred.shape[1])
     waiting = 0
     for first in range(0, count, TILE):
         four = at(active, first)
@@ -183,8 +184,8 @@ def walk(
     room: int,
     stack: np.ndarray,
     active: np.ndarray,
-    tile: np.ndarray,
-    blocks: np.ndarray,
+    tile_space: np.ndarray,
+    block_space: np.ndarray,
 ) -> int:
     """Fill `found`, whose error bounds are set, giving each list `room` to start with.
 
@@ -192,11 +193,12 @@ def walk(
     """
     params, queries = record[0], found.queries
     guides, stride = batch.guide.shape
-    box_cutoffs, due = at(found.cutoffs, stride), at(active, _DUE)
-    lows, limits = at(batch.barred, 0), at(batch.barred, stride)
+    box_cutoffs, due = at(found.cutoffs, found.cutoffs.shape[1]), at(active, _DUE)
+    lows, limits = at(batch.barred, 0), at(batch.barred, batch.barred.shape[1])
     together = PACKET if leaves.width > 4 else PACKET // 4
     found.pool[0] = min(together, len(queries)) * room
     width, screening, rounded = leaves.width, can_screen() & (params.quantized != 0), False
+    tile, blocks = aligned(tile_space), aligned(block_space)
     scored = saved = 0
 
     for packet in range(0, len(queries), together):

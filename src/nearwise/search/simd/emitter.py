@@ -65,6 +65,10 @@ class Emitter:
         place = self.bitcast(self.offset(pointer, *offsets), vector.type.as_pointer())
         self.store(vector, place, align=1)
 
+    def prefetch(self, address: Value) -> None:
+        byte = self.bitcast(address, I8.as_pointer())
+        self.named("llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(3), I32(1))
+
     def item(self, pointer: Value, *offsets: Value) -> Value:
         return self.load(self.offset(pointer, *offsets))
 
@@ -106,11 +110,15 @@ class Emitter:
 
     # Each form is one instruction on its own processors. They differ only for NaN.
     def lesser(self, a: Value, b: Value) -> Value:
+        if _whole(a):
+            return self._elementwise("smin", a, b)
         if self.x86:
             return self.select(self.fcmp_ordered("<", a, b), a, b)
         return self._elementwise("minnum", a, b)
 
     def greater(self, a: Value, b: Value) -> Value:
+        if _whole(a):
+            return self._elementwise("smax", a, b)
         if self.x86:
             return self.select(self.fcmp_ordered(">", a, b), a, b)
         return self._elementwise("maxnum", a, b)
@@ -144,6 +152,10 @@ class Emitter:
         hint = ir.MDValue(self.module, [], name=str(len(self.module.metadata)))
         hint.operands = (hint, rolled)
         last_block.terminator.set_metadata("llvm.loop", hint)
+
+
+def _whole(value: Value) -> bool:
+    return isinstance(getattr(value.type, "element", value.type), ir.IntType)
 
 
 def processor_features(context: Any) -> set[str]:

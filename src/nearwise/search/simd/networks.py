@@ -22,8 +22,7 @@ LAST_KEY = 2**63 - 1
 
 
 def _ordered(e: Emitter, a: Value, b: Value) -> tuple[Value, Value]:
-    kind = f"v{a.type.count}{a.type.element}"
-    return e.named(f"llvm.smin.{kind}", a.type, a, b), e.named(f"llvm.smax.{kind}", a.type, a, b)
+    return e.lesser(a, b), e.greater(a, b)
 
 
 def _flip_negatives(e: Emitter, bits: Value) -> Value:

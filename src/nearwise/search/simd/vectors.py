@@ -46,10 +46,15 @@ def at(e: Emitter, array: Value, offset: Value) -> Value:
     return e.offset(array, offset)
 
 
+@primitive(lambda array: types.CPointer(array.dtype))
+def aligned(e: Emitter, words: Value) -> Value:
+    """The first of an array's 32-bit words that starts a cache line: up to 15 are skipped."""
+    return e.offset(words, e.lshr(e.and_(e.neg(e.ptrtoint(words, I64)), I64(63)), I64(2)))
+
+
 @primitive()
 def prefetch(e: Emitter, address: Value) -> None:
-    byte = e.bitcast(address, I8.as_pointer())
-    e.named("llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(3), I32(1))
+    e.prefetch(address)
 
 
 @primitive()
@@ -199,14 +204,24 @@ def survey(e: Emitter, values: Value, count: Value, bound: Value) -> tuple[Value
     return e.load(total), e.fold(e.greater, e.load(under)), e.fold(e.lesser, e.load(over))
 
 
-@primitive(types.float64)
-def dot(e: Emitter, a: Value, b: Value, count: Value) -> Value:
-    """The dot product of two float64 rows, which need no padding."""
+def _sum_terms(e: Emitter, factors: Any, a: Value, b: Value, count: Value) -> Value:
     total = e.variable(Vector(F64, 8)(None))
     with e.loop(count, 8) as first:
         x, y = (e.read_some(row, lanes_before(e, first, count, 8), first) for row in (a, b))
-        e.store(e.multiply_add(x, y, e.load(total)), total)
+        e.store(e.multiply_add(*factors(x, y), e.load(total)), total)
     return e.fold(e.fadd, e.load(total))
+
+
+@primitive(types.float64)
+def dot(e: Emitter, a: Value, b: Value, count: Value) -> Value:
+    """The dot product of two float64 rows, which need no padding."""
+    return _sum_terms(e, lambda x, y: (x, y), a, b, count)
+
+
+@primitive(types.float64)
+def squared_distance(e: Emitter, a: Value, b: Value, count: Value) -> Value:
+    """Between two float64 rows, which need no padding."""
+    return _sum_terms(e, lambda x, y: (e.fsub(x, y),) * 2, a, b, count)
 
 
 @primitive(types.float32)
