@@ -62,7 +62,9 @@ def new_candidates(queries: int, pool: int, used: Candidates | None = None) -> C
     if used is not None and len(used.scores) >= pool + PAD:
         scores, points = used.scores, used.points
     else:
-        scores, points = np.empty(pool + PAD, np.float32), np.empty(pool + PAD, np.int32)
+        # One block, which malloc keeps for the next search. Two would go back to the system.
+        words = np.empty((2, pool + PAD), np.int32)
+        scores, points = words[0].view(np.float32), words[1]
     cutoffs = np.empty((2, queries + PAD), np.float32)
     return Candidates(np.empty(queries, QUERY), cutoffs, scores, points, np.array([0, pool]))
 

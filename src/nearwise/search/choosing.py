@@ -4,15 +4,17 @@ The choices rest on counts of work done for a few probe queries, never on a cloc
 rows always give the same index.
 """
 
-from math import log2
+from math import log2, sqrt
 
 import numpy as np
 
+from nearwise.search.bounds import ROUNDOFF
 from nearwise.search.candidates import DROPPED, Candidates
-from nearwise.search.frame import Guide
+from nearwise.search.frame import LENGTH, Guide
 from nearwise.search.guides import MAX_COLUMNS, directions, principal_axes, widest_columns
 from nearwise.search.layout import NO_GUIDE, WIDE, InputMatrix, PointLayout, lay_out, made_finer
 from nearwise.search.metrics import filter_norm
+from nearwise.search.screening import processor_screens
 from nearwise.search.searching import Search
 from nearwise.search.simd.vectors import LEAF
 from nearwise.search.tiles import SQUARES
@@ -56,7 +58,11 @@ def _choose_guide(source: InputMatrix, method: str, may_rotate: bool) -> tuple[G
         return NO_GUIDE if pointless else Guide(np.arange(min(width, MAX_COLUMNS))), 0.0
     guide, share = _best_guide(source, may_rotate)
     # Pruning grows with depth: once there is a level for each column, it pays in any case.
-    pointless = method == "auto" and share > 0.92 and len(guide.columns) > log2(points) + 1
+    # A scan that screens in int8 is twice as quick, and takes more pruning to beat.
+    screens = may_rotate and width >= WIDE and processor_screens()
+    max_share, spare_columns = (0.8, -4) if screens else (0.92, 1)
+    shallow = len(guide.columns) > log2(points) + spare_columns
+    pointless = method == "auto" and share > max_share and shallow
     return NO_GUIDE if pointless else guide, share
 
 
@@ -85,6 +91,8 @@ def _too_coarse(layout: PointLayout, k: int = 8) -> bool:
     # The more points there are, the smaller a share of them can make a costly cluster.
     cheap = len(layout.guide.columns) and not layout.params["sweep"][0]
     probes = min(max(len(layout.points) // 2000, _PROBES), 1024) if cheap else _PROBES
+    if len(layout.guide.columns) and _roomy(layout, 4 * probes):
+        return False
     queries = _probe(layout, k, probes)[0].queries
     if queries["count"].min() > 0 and queries["count"].max() < 4 * k:
         return False
@@ -94,6 +102,15 @@ def _too_coarse(layout: PointLayout, k: int = 8) -> bool:
     blurred = 10 * np.sqrt(queries["square"]) + 100 * queries["linear"] > kth
     counts = np.where(queries["count"] == DROPPED, len(layout.points), queries["count"])
     return bool(counts[blurred & (queries["linear"] < np.inf)].sum() > 4 * k * probes)
+
+
+def _roomy(layout: PointLayout, count: int) -> bool:
+    """Whether a sample of boxes are all far wider than rounding, so that none holds a blur."""
+    boxes = layout.tree.boxes[:: max(len(layout.tree.boxes) // count, 1)]
+    sides, corners = boxes[..., 1] - boxes[..., 0], boxes[..., 1]
+    quantized = layout.params["quantized"][0]
+    error = 4 * (sqrt(layout.points.shape[1]) / (2 * LENGTH) if quantized else ROUNDOFF)
+    return bool(((sides * sides - (64 * error * corners) ** 2).sum(axis=1) > 0).all())
 
 
 def _probe(layout: PointLayout, k: int, probes: int = _PROBES) -> tuple[Candidates, int]:

@@ -11,11 +11,12 @@ one for each four columns. Processors without AVX-512 VNNI get no code from here
 """
 
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from math import inf
 
 import numpy as np
 from numba import types
+from numba.core.registry import cpu_target
 
 from nearwise.search.simd.emitter import (
     F32,
@@ -28,10 +29,12 @@ from nearwise.search.simd.emitter import (
     Value,
     Vector,
     primitive,
+    processor_features,
 )
 from nearwise.search.simd.vectors import GROUP, LEAF, lanes_before
 from nearwise.search.tiles import TILE, add_pair_products, tile_queries
 
+_FEATURE = "avx512vnni"
 _WORDS, _HALVES, _FLOATS = Vector(I32, GROUP), Vector(I16, 2 * GROUP), Vector(F32, GROUP)
 _MARGINS, _UNITS, _BYTES = range(0, 3 * GROUP, GROUP)  # where a block's parts start
 _PARTS = LEAF // GROUP  # a leaf's blocks come first, and then the queries'
@@ -47,7 +50,13 @@ def screen_space(queries: int, width: int) -> np.ndarray:
 
 @primitive(types.boolean)
 def can_screen(e: Emitter) -> Value:
-    return I1(e.has("avx512vnni"))
+    return I1(e.has(_FEATURE))
+
+
+@cache
+def processor_screens() -> bool:
+    """`can_screen`, outside a kernel."""
+    return _FEATURE in processor_features(cpu_target.target_context)
 
 
 def _byte_words(e: Emitter, width: Value) -> Value:
@@ -122,7 +131,7 @@ def round_queries(
     e: Emitter, words: Value, width: Value, units: Value, count: Value, space: Value
 ) -> None:
     """Fill the blocks of `count` int16 queries."""
-    if not e.has("avx512vnni"):
+    if not e.has(_FEATURE):
         return
     words = e.bitcast(words, I32.as_pointer())
     starts = e.mul(_WORDS(list(range(GROUP))), e.splat(e.trunc(width, I32), GROUP))
@@ -174,7 +183,7 @@ def screen_leaf(
     The leaf has `size` points. Returns how many queries there are. Both lists are padded to whole
     tiles with numbers of queries.
     """
-    if not e.has("avx512vnni"):
+    if not e.has(_FEATURE):
         return I64(0)
     leaf, stride = e.bitcast(leaf, I32.as_pointer()), e.and_(e.add(size, I64(15)), I64(-GROUP))
     _round_leaf(e, leaf, size, stride, width, units, space)

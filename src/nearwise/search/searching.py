@@ -28,7 +28,7 @@ from nearwise.search.walk import FilterQueries, walk, workspace
 from nearwise.threads import map_in_threads, stop_if_abandoned
 
 POOL = 2**21  # candidates in a batch, unless a single query needs more
-_LARGEST_BATCH = 4096
+_LARGEST_BATCH = 8192
 # Coordinates that a batch scores: enough to be worth a thread, and done in a fraction of a second.
 _LEAST_WORK, _MAX_WORK = 2**25, 2**34
 _NONE = np.empty(0, np.float32)

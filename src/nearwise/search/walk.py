@@ -49,10 +49,10 @@ _HOME = 0  # in place of that mask: these queries have their homes in this subtr
 _DUE = PACKET + PAD  # where the second row of `active` starts: the queries due for tightening
 _PASSED = 2 * _DUE  # and the third: those that passed the screen
 
-# What screening costs, in int16 tiles' words: finishing a query's scores takes as long as this many,
-_FINISH = 3
-_ROUNDING = 12  # and rounding a leaf to bytes as long as screening this many queries.
-_RETRY = 16  # A screen that does not pay is tried again, but loses at most a 16th of its cost.
+_FINISH = 3  # finishing a tile's scores takes as long as multiplying this many more words
+_ROUNDING = 12  # rounding a leaf to bytes takes as long as screening this many more queries
+_RETRY = 16  # leaves between the tries of a screen that does not pay
+_MAX_SCREENED = 2**17  # words in a row, past which the sum of its errors could overflow
 
 
 class FilterQueries(NamedTuple):
@@ -197,7 +197,8 @@ def walk(
     lows, limits = at(batch.barred, 0), at(batch.barred, batch.barred.shape[1])
     together = PACKET if leaves.width > 4 else PACKET // 4
     found.pool[0] = min(together, len(queries)) * room
-    width, screening, rounded = leaves.width, can_screen() & (params.quantized != 0), False
+    width, rounded = leaves.width, False
+    screening = can_screen() & (params.quantized != 0) & (width < _MAX_SCREENED)
     tile, blocks = aligned(tile_space), aligned(block_space)
     scored = saved = 0
 
