@@ -6,6 +6,7 @@ Each call starts its own threads and ends them, so there is no shared state for 
 import os
 import sys
 import threading
+from _thread import LockType, start_new_thread
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -142,26 +143,35 @@ def map_in_threads(
             if callback is not None and (done := len(results)) < len(items):
                 callback(done, len(items))
 
-    def help_out() -> None:
+    def help_out(working: LockType) -> None:
         _failures.set(failures)
         try:
             work(None)
         except BaseException as failure:
             failures.append(failure)
+        finally:
+            working.release()
 
-    # The calling thread works too, so that a short job never waits for a thread to start.
-    helpers = [Thread(target=help_out) for _ in range(min(thread_count(n_jobs), len(items)) - 1)]
+    def wait() -> None:
+        for working in helpers:
+            with working:
+                pass
+
+    # The calling thread works too, and at once: `Thread.start` would wait for each helper to run.
+    helpers: list[LockType] = []
+    threads = min(thread_count(n_jobs), len(items))
     token = _failures.set(failures)
     try:
-        for helper in helpers:
-            helper.start()
+        for _ in range(threads - 1):
+            working = threading.Lock()
+            working.acquire()
+            start_new_thread(help_out, (working,))
+            helpers.append(working)
         work(callback)
-        for helper in helpers:
-            helper.join()
+        wait()
     except BaseException as failure:
         failures.append(failure)
-        for helper in filter(Thread.is_alive, helpers):
-            helper.join()
+        wait()
     finally:
         _failures.reset(token)
     if failures:

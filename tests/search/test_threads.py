@@ -43,22 +43,27 @@ def test_an_error_on_any_thread_ends_the_other_items(on_caller):
     assert sorted(started) == [0, 1]
 
 
-def test_ctrl_c_drops_the_rest_and_leaves_no_thread(request):
+def test_ctrl_c_drops_the_rest_and_waits_for_items_begun(request):
     # A shell starts its background jobs with Ctrl-C ignored.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    before, done = threading.active_count(), []
+    calls, begun, done = [], [], []
 
     def item(number):
+        calls.append(number)
         if number == 3:
             signal.raise_signal(signal.SIGINT)
+        if threading.get_ident() != caller:
+            begun.append(number)
+            time.sleep(0.05)
+            done.append(number)
         time.sleep(0.002)
-        done.append(number)
 
+    caller = threading.get_ident()
     with pytest.raises(KeyboardInterrupt):
         map_in_threads(item, range(5000), 2)
-    assert len(done) < 5000
-    assert threading.active_count() == before
+    assert done == begun
+    assert len(calls) < 5000
 
 
 def test_progress_is_reported_on_the_calling_thread_and_only_when_asked():

@@ -11,12 +11,11 @@ one for each four columns. Processors without AVX-512 VNNI get no code from here
 """
 
 from collections.abc import Callable
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from math import inf
 
 import numpy as np
 from numba import types
-from numba.core.registry import cpu_target
 
 from nearwise.search.simd.emitter import (
     F32,
@@ -28,8 +27,8 @@ from nearwise.search.simd.emitter import (
     Emitter,
     Value,
     Vector,
+    entry,
     primitive,
-    processor_features,
 )
 from nearwise.search.simd.vectors import GROUP, LEAF, lanes_before
 from nearwise.search.tiles import TILE, add_pair_products, tile_queries
@@ -53,10 +52,10 @@ def can_screen(e: Emitter) -> Value:
     return I1(e.has(_FEATURE))
 
 
-@cache
+@entry
 def processor_screens() -> bool:
     """`can_screen`, outside a kernel."""
-    return _FEATURE in processor_features(cpu_target.target_context)
+    return can_screen()
 
 
 def _byte_words(e: Emitter, width: Value) -> Value:

@@ -108,16 +108,19 @@ class Emitter:
     def root(self, value: Value) -> Value:
         return self._elementwise("sqrt", value)
 
+    def _whole(self, value: Value) -> bool:
+        return isinstance(getattr(value.type, "element", value.type), ir.IntType)
+
     # Each form is one instruction on its own processors. They differ only for NaN.
     def lesser(self, a: Value, b: Value) -> Value:
-        if _whole(a):
+        if self._whole(a):
             return self._elementwise("smin", a, b)
         if self.x86:
             return self.select(self.fcmp_ordered("<", a, b), a, b)
         return self._elementwise("minnum", a, b)
 
     def greater(self, a: Value, b: Value) -> Value:
-        if _whole(a):
+        if self._whole(a):
             return self._elementwise("smax", a, b)
         if self.x86:
             return self.select(self.fcmp_ordered(">", a, b), a, b)
@@ -152,10 +155,6 @@ class Emitter:
         hint = ir.MDValue(self.module, [], name=str(len(self.module.metadata)))
         hint.operands = (hint, rolled)
         last_block.terminator.set_metadata("llvm.loop", hint)
-
-
-def _whole(value: Value) -> bool:
-    return isinstance(getattr(value.type, "element", value.type), ir.IntType)
 
 
 def processor_features(context: Any) -> set[str]:
