@@ -149,7 +149,9 @@ def real_shapes(folder: Path) -> list[Shape]:
     again = [shape for shape in shapes if shape.kind in ("california", "letter")]
     shapes += [shape._replace(metric="manhattan") for shape in again]
     if (folder / search_embeddings.REVIEWS).exists():
-        shapes.append(Shape("sentences", search_embeddings.SENTENCES, None, search_embeddings.WIDTH))
+        shapes.append(
+            Shape("sentences", search_embeddings.SENTENCES, None, search_embeddings.WIDTH)
+        )
     return shapes
 
 

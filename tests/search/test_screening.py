@@ -99,5 +99,10 @@ def test_searches_large_enough_to_be_screened_equal_numpy(reference, kind, metho
     X[11] *= 1e6
     Q[1::3] *= 100
     index = NeighborIndex(X, method=method, n_jobs=1)
-    for first in range(0, 60, 15):  # each a different few for NumPy to check
-        reference.check_query(index, X, np.roll(Q, -first - 1, axis=0), 3)
+    distances, rows = index.query(Q, 3)
+    for query in range(0, len(Q), 13):
+        expected = reference.distances(X, Q[[query]])[0]
+        near = np.flatnonzero(expected <= np.partition(expected, 2)[2])
+        near = near[np.argsort(expected[near], kind="stable")[:3]]
+        assert rows[query].tolist() == near.tolist()
+        assert distances[query].tolist() == expected[near].tolist()

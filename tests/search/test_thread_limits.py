@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import threading
 
 import joblib
 import numpy as np
@@ -48,13 +47,8 @@ def test_threadpoolctl_limits_threads_for_as_long_as_it_lasts(eight_cores, api):
 
 
 def test_learning_starts_threads_only_when_it_may(eight_cores, monkeypatch):
-    started = []
-
-    def counted(**arguments):
-        started.append(threading.Thread(**arguments))
-        return started[-1]
-
-    monkeypatch.setattr(threads, "Thread", counted)
+    started, start = [], threads.start_new_thread
+    monkeypatch.setattr(threads, "start_new_thread", lambda *job: started.append(start(*job)))
     X = np.random.default_rng(0).normal(size=(200, 3))
     with threadpool_limits(1):
         AutoKNNRegressor().fit(X, X[:, 0]).evaluate()

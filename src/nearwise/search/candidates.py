@@ -74,8 +74,8 @@ def count_candidates(queries: np.ndarray) -> tuple[int, int]:
     """The total and the greatest length of the lists."""
     total = longest = 0
     for number in range(len(queries)):
-        total += max(queries[number].count, 0)
-        longest = max(longest, queries[number].count)
+        count = max(np.int64(queries[number].count), 0)
+        total, longest = total + count, max(longest, count)
     return total, longest
 
 
@@ -116,7 +116,7 @@ def tighten(params: Record, found: Candidates, due: Pointer, total: int) -> None
     lowered = 0 if params.within else total  # A radius stays as it is, and its list only grows.
     for place in range(lowered):
         query = found.queries[np.uint64(due[place])]
-        query.kth = _kth_score(at(found.scores, query.start), query.count, params.k)
+        query.kth = _kth_score(at(found.scores, query.start), np.int64(query.count), params.k)
 
     for place in range(lowered):
         number = np.int64(due[place])
@@ -131,7 +131,8 @@ def tighten(params: Record, found: Candidates, due: Pointer, total: int) -> None
         if params.beyond:
             # The best of those surely outside the neighbourhood bounds the first one beyond it.
             outside = survey(at(found.scores, query.start), query.count, for_points)[2]
-            for_points, for_boxes = cutoffs_of(params, query, radius_of(params, query, outside))
+            radius = radius_of(params, query, np.float64(outside))
+            for_points, for_boxes = cutoffs_of(params, query, radius)
         if for_points < cutoffs[number]:  # Not so for an unfiltered query's infinity or NaN.
             cutoffs[number], box_cutoffs[number] = for_points, for_boxes
 

@@ -126,7 +126,7 @@ def measure(
     for index in range(count):
         if width > 8:
             coming = at(points, chosen[min(index + 3, count - 1)] * width)
-            for column in range(0, min(width + 7, 128), 8):
+            for column in range(0, width + 7, 8):
                 prefetch(at(coming, column))
         point = at(points, chosen[index] * width)
         if power == 2:

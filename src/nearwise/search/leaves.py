@@ -88,7 +88,7 @@ def gather_rows(X: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(rows)):
         coming = at(X, rows[min(index + ahead, len(rows) - 1)] * width)
         prefetch(at(coming, width - 1))
-        for column in range(0, min(width, 64), 8):
+        for column in range(0, width, 8):
             prefetch(at(coming, column))
         source, target = at(X, rows[index] * width), at(out, index * width)
         for column in range(width):

@@ -107,10 +107,10 @@ def _close_lists(
     params: Record, found: Candidates, first: int, last: int, room: int, due: Pointer
 ) -> None:
     """Tighten a packet's lists once more, and clear the start of the pool for the next packet."""
-    queries, waiting = found.queries, 0
+    queries, waiting = found.queries, np.int64(0)  # For a literal, `tighten` would compile twice.
     for number in range(first, last):
         due[waiting] = number
-        waiting += queries[number].count > max(queries[number].kept, params.k)
+        waiting += queries[number].count > max(np.int64(queries[number].kept), params.k)
     tighten(params, found, due, waiting)
     if last < len(queries):
         for number in range(first, last):
@@ -136,7 +136,7 @@ def _score_leaf(
     words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
     cutoffs, terms = at(found.cutoffs, 0), at(leaves.terms, start)
     lows, limits = at(batch.barred, 0), at(batch.barred, batch.barred.shape[1])
-    waiting = 0
+    waiting = np.int64(0)
     for first in range(0, count, TILE):
         four = at(active, first)
         if params.quantized:
@@ -247,7 +247,7 @@ def walk(
                     leftward += count_bits(
                         mask & group_at_most(at(guide, node.column * stride), node.cut)
                     )
-                reaching |= int(mask != 0) << group
+                reaching |= np.int64(mask != 0) << group
                 count += count_bits(mask)
             if not count:
                 continue
