@@ -1,6 +1,6 @@
 """Exact search against the fastest other library for each shape of data.
 
-    python benchmarks/search.py --tables FOLDER    # about 7 minutes
+    python benchmarks/search.py --tables FOLDER    # about 6 minutes
     python benchmarks/search.py --only 'clustered|d512'
     python benchmarks/search.py --memory
 
@@ -26,6 +26,8 @@ from nearwise.threads import thread_count
 
 ROUNDS = 3
 CONTENDING = 1.6  # an entrant estimated at more than this times the best is not run in full
+STILL_CONTENDING = 1.25  # and one measured at more than this is not run again
+HOPELESS = 10  # past this, a rough estimate will do
 OURS = ("auto", "tree", "scan")
 GROWTH_SHAPES = [
     Shape("gaussian", 500_000, 100_000, 2),
@@ -49,13 +51,14 @@ class Entrant:
         self.dtype, self.data, self.k = peer.dtype, (X, Q), shape.k
         # Other libraries leave a row out by finding one more neighbour.
         self.adds_self = Q is None and name not in OURS
+        self.spins = name not in OURS
         self.seconds, self.measured, self.answer = np.inf, False, None
 
     def inputs(self):
         X, Q = (None if a is None else a.astype(self.dtype, copy=False) for a in self.data)
         return X, X if self.adds_self else Q
 
-    def estimate(self) -> None:
+    def estimate(self, best: float) -> None:
         """Build in full, and scale up the time of ever more queries until they take a while."""
         X, Q = self.inputs()
         Q = X if Q is None else Q
@@ -67,16 +70,16 @@ class Entrant:
             start = time.perf_counter()
             query(some, self.k + self.adds_self)
             taken = time.perf_counter() - start
-            if len(some) == len(Q) or taken > (0.08 if count >= 512 else 0.2):
+            self.seconds = building + taken * len(Q) / len(some)
+            enough = 0.04 if self.seconds > HOPELESS * best else 0.08 if count >= 512 else 0.2
+            if len(some) == len(Q) or taken > enough:
                 break
             count *= 4
-        self.seconds = building + taken * len(Q) / len(some)
 
     def run(self) -> None:
         """Time the whole job; a short one several times."""
         X, Q = self.inputs()
-        time.sleep(0.12)  # The last library's threads may still be spinning.
-        until = time.perf_counter() + 0.15
+        until = time.perf_counter() + 0.12
         for attempt in range(20):
             self.answer = None
             start = time.perf_counter()
@@ -85,12 +88,14 @@ class Entrant:
             self.seconds, self.measured = min(self.seconds, taken) if self.measured else taken, True
             if time.perf_counter() > until and (attempt or taken > 0.25):
                 break
+        if self.spins:
+            time.sleep(0.12)  # Another library's threads go on spinning for a while.
 
 
 def check(shape: Shape, X, Q, entrants: dict[str, Entrant]) -> dict[str, float]:
     """Our answers must equal NumPy's. Returns how often each peer has the k-th distance right."""
     queries = X if Q is None else Q
-    checked = np.linspace(0, len(queries) - 1, np.clip(10**8 // X.size, 8, 40), dtype=int)
+    checked = np.linspace(0, len(queries) - 1, np.clip(5 * 10**7 // X.size, 8, 40), dtype=int)
     right = {name: 0.0 for name, entrant in entrants.items() if entrant.measured}
     for query in checked:
         gaps = np.abs(X - queries[query])
@@ -113,12 +118,14 @@ def race(shape: Shape, tables: Path | None, threads: int) -> Result:
     peers = peers_for(shape.metric, shape.width)
     methods = {method: Peer("nearwise", partial(ours, method), np.float64) for method in OURS}
     entrants = {n: Entrant(n, peer, shape, X, Q, threads) for n, peer in (peers | methods).items()}
-    for entrant in entrants.values():
-        entrant.estimate()
+    for group in (peers, OURS):
+        for name in group:
+            entrants[name].estimate(min(entrants[other].seconds for other in group))
 
     def contenders(names):
         best = min(entrants[name].seconds for name in names)
-        return [name for name in names if entrants[name].seconds <= CONTENDING * best]
+        slack = {False: CONTENDING, True: STILL_CONTENDING}
+        return [n for n in names if entrants[n].seconds <= slack[entrants[n].measured] * best]
 
     running = ["auto", *contenders(peers), *contenders(OURS[1:])]
     for _ in range(ROUNDS):

@@ -19,6 +19,7 @@ class Peer(NamedTuple):
     dtype: type
     metrics: tuple[str, ...] = ("euclidean", "manhattan")
     widest: float = np.inf
+    narrowest: int = 1
 
 
 def scikit_learn(X, metric, threads):
@@ -47,8 +48,10 @@ def usearch_exact(X, metric, threads):
     from usearch.index import MetricKind, search
 
     def query(Q, k):
-        found = search(X, Q, k, MetricKind.L2sq, exact=True, threads=threads)
-        return found.distances, found.keys
+        # It holds 16 bytes for every pair, so it gets a few hundred megabytes' worth at a time.
+        parts = np.array_split(Q, -(-len(Q) * len(X) // 2**24))
+        found = [search(X, part, k, MetricKind.L2sq, exact=True, threads=threads) for part in parts]
+        return np.vstack([f.distances for f in found]), np.vstack([f.keys for f in found])
 
     return query
 
@@ -80,7 +83,7 @@ PEERS = {
         "sklearnex", partial(intelex, algorithm="kd_tree"), np.float32, ("euclidean",), 15
     ),
     "FAISS": Peer("faiss", faiss_flat, np.float32),
-    "USearch": Peer("usearch", usearch_exact, np.float32, ("euclidean",)),
+    "USearch": Peer("usearch", usearch_exact, np.float32, ("euclidean",), narrowest=16),
     "cKDTree": Peer("scipy", scipy_tree, np.float64),
     "pykdtree": Peer("pykdtree", pykdtree, np.float32, ("euclidean",), 127),
     "napf": Peer("napf", napf, np.float32),
@@ -98,5 +101,7 @@ def peers_for(metric: str, width: int) -> dict[str, Peer]:
     return {
         name: peer
         for name, peer in PEERS.items()
-        if find_spec(peer.module) and metric in peer.metrics and width <= peer.widest
+        if find_spec(peer.module)
+        and metric in peer.metrics
+        and peer.narrowest <= width <= peer.widest
     }

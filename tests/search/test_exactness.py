@@ -127,3 +127,15 @@ def test_an_index_may_take_over_its_matrix_even_if_it_is_laid_out_twice(referenc
     index = NeighborIndex(given, n_jobs=1, copy=False)
     assert np.shares_memory(index.points, given)
     reference.check_query(index, X, X[:40] + 0.1, 5, 2)
+
+
+@pytest.mark.parametrize(
+    ("width", "gap", "precision"),
+    [(3, 0, "float32"), (3, 1e9, "float64"), (12, 0, "int16"), (12, 1e4, "float32")],
+)
+def test_precision_rises_only_for_tight_clusters_far_apart(width, gap, precision):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((9000, width))
+    X += gap * random.standard_normal((5, width))[np.arange(9000) % 5]
+    leaves = NeighborIndex(X, method="tree", n_jobs=1)._layout.leaves
+    assert ("int16" if len(leaves.units) else leaves.words.dtype.name) == precision
