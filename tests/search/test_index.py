@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 
 from nearwise import InputError, NeighborIndex
 from nearwise.search import Tolerance
+from nearwise.search.duplicates import find_originals
 
 METHODS = ["tree", "scan"]
 
@@ -218,3 +219,15 @@ def test_an_index_works_after_a_fork():
     child.start()
     child.join(60)
     assert child.exitcode == 0
+
+
+@pytest.mark.parametrize("levels", [3, 60, 5000])
+@pytest.mark.parametrize("hashes", [[-1], [-1, -2, 0], [-(2**k) for k in range(28)]])
+def test_copies_are_found_even_if_hashes_collide_at_the_end_of_the_table(levels, hashes):
+    values = np.random.default_rng(0).integers(levels, size=255)
+    distinct, originals = find_originals(
+        values[:, None].astype(float), np.int32(hashes)[values % len(hashes)]
+    )
+    _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
+    assert distinct.tolist() == sorted(firsts)
+    assert originals.tolist() == firsts[inverse].tolist()

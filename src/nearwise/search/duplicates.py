@@ -3,13 +3,15 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
-from nearwise.search.simd.emitter import entry
+from nearwise.search.simd.emitter import I1, I32, I64, Emitter, Value, entry, primitive
 from nearwise.search.simd.vectors import at, bit_length, float_bits, prefetch, squared_distance
 
 _MIXERS = 0x2545F4914F6CDD1D, 0x5851F42D4C957F2D
 _LOW_HALF = 2**32 - 1
-_AHEAD = 16  # rows between asking for memory and using it
+_WINDOW = 8  # slots looked at together
+_AHEAD = 32  # rows between asking for memory and using it
 
 
 class Members(NamedTuple):
@@ -67,13 +69,29 @@ def find_originals(X: np.ndarray, hashes: np.ndarray) -> tuple[np.ndarray, np.nd
 
     The second array is empty where no two rows are alike.
     """
-    table = np.zeros(2 * len(X), np.int32)
+    table = np.zeros(2 * len(X) + _WINDOW, np.int32)
+    table[-_WINDOW:] = 2**31 - 1  # past the end: neither empty nor any earlier row
     distinct, originals = np.empty(len(X), np.int32), np.empty(len(X), np.int32)
     count, piece = 0, max(1, 2**24 // X.shape[1])
     for start in range(0, len(X), piece):  # in pieces, so that Ctrl-C is heard
         stop = min(start + piece, len(X))
         count = _enter_rows(X, hashes, table, start, stop, count, distinct, originals)
     return (distinct[:count].copy(), originals) if count < len(X) else (distinct, NO_MEMBERS.rows)
+
+
+@primitive(types.int64)
+def _skip_others(e: Emitter, table: Value, slot: Value, tag: Value, shift: Value) -> Value:
+    """The first slot from here that is empty or has the tag, or else the window's last.
+
+    A branch for each slot would be mispredicted for every third row.
+    """
+    slots = e.read(table, _WINDOW, slot)
+    tags, shifts = (e.splat(e.trunc(value, I32), _WINDOW) for value in (tag, shift))
+    stops = (
+        e.bits(e.icmp_signed("==", values, slots.type(None)))
+        for values in (slots, e.lshr(e.xor(slots, tags), shifts))
+    )
+    return e.add(slot, e.cttz(e.or_(e.or_(*stops), I64(1 << _WINDOW - 1)), I1(1)))
 
 
 @entry
@@ -96,18 +114,23 @@ def _enter_rows(
     for row in range(start, stop):
         coming = hashes[min(row + _AHEAD, rows - 1)] & _LOW_HALF
         prefetch(at(table, coming * rows >> 31))
+        prefetch(at(table, (coming * rows >> 31) + _WINDOW - 1))
         slot = (hashes[row] & _LOW_HALF) * rows >> 31
         tag = (hashes[row] << shift) & (_LOW_HALF >> 1)
         original = row
-        while table[slot] and original == row:
+        if 2 * count > row:  # A copy is most often in its own slot.
+            slot = _skip_others(table, slot, tag, shift)
+        while table[slot]:
             other = (table[slot] ^ tag) - 1
             if other < row:
                 mine, theirs = at(X, row * width), at(X, other * width)
                 differences = 0
                 for column in range(width):
                     differences += mine[column] != theirs[column]
-                original = row if differences else other
-            slot = slot + 1 if slot + 1 < len(table) else 0
+                if not differences:
+                    original = other
+                    break
+            slot = _skip_others(table, slot + 1 if slot + 1 < 2 * rows else 0, tag, shift)
         originals[row] = original
         if original == row:
             table[slot] = tag | (row + 1)
