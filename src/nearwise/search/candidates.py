@@ -74,8 +74,8 @@ def count_candidates(queries: np.ndarray) -> tuple[int, int]:
     """The total and the greatest length of the lists."""
     total = longest = 0
     for number in range(len(queries)):
-        count = max(np.int64(queries[number].count), 0)
-        total, longest = total + count, max(longest, count)
+        total += max(queries[number].count, 0)
+        longest = max(longest, queries[number].count)
     return total, longest
 
 

@@ -79,12 +79,12 @@ def rank_candidates(
     offsets[0] = written = 0
     for number in range(len(Q)):
         following = found.queries[min(number + 2, len(Q) - 1)]
-        for index in range(min(np.int64(following.count), BLOCK)):
+        for index in range(min(following.count, BLOCK)):
             point = at(found.points, following.start)[index]
             prefetch(at(all_points, point * width))
             prefetch(at(firsts, point))
         query = found.queries[number]
-        count, chosen = max(np.int64(query.count), 0), at(found.points, query.start)
+        count, chosen = max(int(query.count), 0), at(found.points, query.start)
         points, distances = at(all_chosen, written), at(all_distances, written)
         measure(
             params, at(Q, number * width), at(all_points, 0), width, chosen, count, at(exact, 0)

@@ -168,9 +168,11 @@ class Search:
 
     def _guide(self, rows: np.ndarray) -> np.ndarray:
         layout = self.layout
-        # Boxes are tested against a cache line of each column, which must not straddle two.
         width, stride = len(layout.guide.columns), (len(rows) + PAD + GROUP) // GROUP * GROUP
-        guide = padded(width * stride, layout.tree.boxes.dtype)[:-PAD].reshape(width, stride)
+        # Starting each group on a cache line speeds up its box tests, but takes microseconds.
+        allocate = padded if len(rows) > GROUP else np.empty
+        guide = allocate(width * stride, layout.tree.boxes.dtype)[: width * stride]
+        guide = guide.reshape(width, stride)
         if len(guide):
             write_guide(rows, layout.frame, layout.guide, guide)
         return guide

@@ -254,7 +254,7 @@ def find_homes(nodes: np.ndarray, guide: np.ndarray, homes: np.ndarray) -> None:
             for query in range(count):
                 index = places[query]
                 node = nodes[np.uint64(index)]
-                value = at(guide, max(np.int64(node.column), 0) * stride + first)[query]
+                value = at(guide, max(node.column, 0) * stride + first)[query]
                 places[query] = node.right + (np.float32(value) <= node.cut) * (
                     index + 1 - node.right
                 )

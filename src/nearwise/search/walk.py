@@ -110,7 +110,7 @@ def _close_lists(
     queries, waiting = found.queries, np.int64(0)  # For a literal, `tighten` would compile twice.
     for number in range(first, last):
         due[waiting] = number
-        waiting += queries[number].count > max(np.int64(queries[number].kept), params.k)
+        waiting += queries[number].count > max(queries[number].kept, params.k)
     tighten(params, found, due, waiting)
     if last < len(queries):
         for number in range(first, last):
@@ -247,7 +247,7 @@ def walk(
                     leftward += count_bits(
                         mask & group_at_most(at(guide, node.column * stride), node.cut)
                     )
-                reaching |= np.int64(mask != 0) << group
+                reaching |= int(mask != 0) << group
                 count += count_bits(mask)
             if not count:
                 continue
@@ -265,7 +265,7 @@ def walk(
                     continue
                 size, chosen, passed = leaf.stop - leaf.start, at(active, 0), count
                 scored += count * lanes_of(size)
-                # Screen while that has lately saved more than it cost.
+                # Screen if that could save a fifth, and has lately saved more than it cost.
                 each = (width + _FINISH) * lanes_of(size)
                 cost = (count + _ROUNDING) * ((width + 1 >> 1) + _FINISH) * LEAF
                 if screening & (5 * cost < 4 * count * each):

@@ -204,24 +204,25 @@ def survey(e: Emitter, values: Value, count: Value, bound: Value) -> tuple[Value
     return e.load(total), e.fold(e.greater, e.load(under)), e.fold(e.lesser, e.load(over))
 
 
-def _sum_terms(e: Emitter, factors: Any, a: Value, b: Value, count: Value) -> Value:
+def _sum_products(e: Emitter, factors: Any, a: Value, b: Value, count: Value) -> Value:
     total = e.variable(Vector(F64, 8)(None))
     with e.loop(count, 8) as first:
-        x, y = (e.read_some(row, lanes_before(e, first, count, 8), first) for row in (a, b))
-        e.store(e.multiply_add(*factors(x, y), e.load(total)), total)
+        real = lanes_before(e, first, count, 8)
+        x, y = factors(e.read_some(a, real, first), e.read_some(b, real, first))
+        e.store(e.multiply_add(x, y, e.load(total)), total)
     return e.fold(e.fadd, e.load(total))
 
 
 @primitive(types.float64)
 def dot(e: Emitter, a: Value, b: Value, count: Value) -> Value:
     """The dot product of two float64 rows, which need no padding."""
-    return _sum_terms(e, lambda x, y: (x, y), a, b, count)
+    return _sum_products(e, lambda x, y: (x, y), a, b, count)
 
 
 @primitive(types.float64)
 def squared_distance(e: Emitter, a: Value, b: Value, count: Value) -> Value:
     """Between two float64 rows, which need no padding."""
-    return _sum_terms(e, lambda x, y: (e.fsub(x, y),) * 2, a, b, count)
+    return _sum_products(e, lambda x, y: (e.fsub(x, y),) * 2, a, b, count)
 
 
 @primitive(types.float32)
