@@ -62,7 +62,9 @@ def new_candidates(queries: int, pool: int, used: Candidates | None = None) -> C
     if used is not None and len(used.scores) >= pool + PAD:
         scores, points = used.scores, used.points
     else:
-        scores, points = np.empty(pool + PAD, np.float32), np.empty(pool + PAD, np.int32)
+        # One block, which malloc keeps for the next search. Two would go back to the system.
+        words = np.empty((2, pool + PAD), np.int32)
+        scores, points = words[0].view(np.float32), words[1]
     cutoffs = np.empty((2, queries + PAD), np.float32)
     return Candidates(np.empty(queries, QUERY), cutoffs, scores, points, np.array([0, pool]))
 
@@ -114,7 +116,7 @@ def tighten(params: Record, found: Candidates, due: Pointer, total: int) -> None
     lowered = 0 if params.within else total  # A radius stays as it is, and its list only grows.
     for place in range(lowered):
         query = found.queries[np.uint64(due[place])]
-        query.kth = _kth_score(at(found.scores, query.start), query.count, params.k)
+        query.kth = _kth_score(at(found.scores, query.start), np.int64(query.count), params.k)
 
     for place in range(lowered):
         number = np.int64(due[place])
@@ -129,7 +131,8 @@ def tighten(params: Record, found: Candidates, due: Pointer, total: int) -> None
         if params.beyond:
             # The best of those surely outside the neighbourhood bounds the first one beyond it.
             outside = survey(at(found.scores, query.start), query.count, for_points)[2]
-            for_points, for_boxes = cutoffs_of(params, query, radius_of(params, query, outside))
+            radius = radius_of(params, query, np.float64(outside))
+            for_points, for_boxes = cutoffs_of(params, query, radius)
         if for_points < cutoffs[number]:  # Not so for an unfiltered query's infinity or NaN.
             cutoffs[number], box_cutoffs[number] = for_points, for_boxes
 

@@ -126,7 +126,7 @@ def measure(
     for index in range(count):
         if width > 8:
             coming = at(points, chosen[min(index + 3, count - 1)] * width)
-            for column in range(0, min(width + 7, 128), 8):
+            for column in range(0, width + 7, 8):
                 prefetch(at(coming, column))
         point = at(points, chosen[index] * width)
         if power == 2:
@@ -134,7 +134,6 @@ def measure(
             if cosine or _TINY < total < inf:
                 out[index] = total / 2 if cosine else sqrt(total)
                 continue
-        if power == 1:
-            out[index] = _sum_magnitudes(query, point, width, 1.0)
-        else:
+        out[index] = _sum_magnitudes(query, point, width, 1.0)
+        if power != 1 and out[index]:  # A row is often its own query.
             out[index] = _careful_distance(query, point, width, power)

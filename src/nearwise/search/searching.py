@@ -21,14 +21,14 @@ from nearwise.search.leaves import encode_rows, gather_rows
 from nearwise.search.neighborhoods import Exclusion, Neighborhoods, Tolerance
 from nearwise.search.ranking import rank_candidates
 from nearwise.search.simd.networks import BLOCK
-from nearwise.search.simd.vectors import GROUP, PAD
+from nearwise.search.simd.vectors import GROUP, PAD, padded
 from nearwise.search.tiles import TILE
 from nearwise.search.tree import find_homes
 from nearwise.search.walk import FilterQueries, walk, workspace
 from nearwise.threads import map_in_threads, stop_if_abandoned
 
 POOL = 2**21  # candidates in a batch, unless a single query needs more
-_LARGEST_BATCH = 4096
+_LARGEST_BATCH = 8192
 # Coordinates that a batch scores: enough to be worth a thread, and done in a fraction of a second.
 _LEAST_WORK, _MAX_WORK = 2**25, 2**34
 _NONE = np.empty(0, np.float32)
@@ -168,7 +168,11 @@ class Search:
 
     def _guide(self, rows: np.ndarray) -> np.ndarray:
         layout = self.layout
-        guide = np.empty((len(layout.guide.columns), len(rows) + PAD), layout.tree.boxes.dtype)
+        width, stride = len(layout.guide.columns), (len(rows) + PAD + GROUP) // GROUP * GROUP
+        # Starting each group on a cache line speeds up its box tests, but takes microseconds.
+        allocate = padded if len(rows) > GROUP else np.empty
+        guide = allocate(width * stride, layout.tree.boxes.dtype)[: width * stride]
+        guide = guide.reshape(width, stride)
         if len(guide):
             write_guide(rows, layout.frame, layout.guide, guide)
         return guide
@@ -199,7 +203,7 @@ class Search:
         self._used[get_ident()] = found
         bound_errors(self.params, rows, layout.frame.center, batch.squares, found.queries)
         shared = self.params, tree.nodes, tree.boxes, layout.leaves, self.keys
-        return found, walk(*shared, batch, found, self.room, *workspace(tree.height))
+        return found, walk(*shared, batch, found, self.room, *workspace(tree.height, batch))
 
     def rank(
         self, rows: np.ndarray, batch: FilterQueries, found: Candidates, which: np.ndarray

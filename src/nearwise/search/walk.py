@@ -15,6 +15,7 @@ from nearwise.search.bounds import cutoffs_of
 from nearwise.search.candidates import Candidates, move_list, tighten
 from nearwise.search.exclusions import Keys, count_below, points_allowed, queries_allowed
 from nearwise.search.leaves import Leaves
+from nearwise.search.screening import can_screen, round_queries, screen_leaf, screen_space
 from nearwise.search.simd.emitter import (
     I64,
     Emitter,
@@ -29,6 +30,7 @@ from nearwise.search.simd.vectors import (
     GROUP,
     LEAF,
     PAD,
+    aligned,
     at,
     compress,
     count_bits,
@@ -45,6 +47,12 @@ from nearwise.search.tree import lanes_of
 PACKET = 64 * GROUP  # queries that walk together: a mask tells which groups are still in reach
 _HOME = 0  # in place of that mask: these queries have their homes in this subtree
 _DUE = PACKET + PAD  # where the second row of `active` starts: the queries due for tightening
+_PASSED = 2 * _DUE  # and the third: those that passed the screen
+
+_FINISH = 3  # finishing a tile's scores takes as long as multiplying this many more words
+_ROUNDING = 12  # rounding a leaf to bytes takes as long as screening this many more queries
+_RETRY = 16  # leaves between the tries of a screen that does not pay
+_MAX_SCREENED = 2**17  # words in a row, past which the sum of its errors could overflow
 
 
 class FilterQueries(NamedTuple):
@@ -53,16 +61,17 @@ class FilterQueries(NamedTuple):
     words: np.ndarray  # (m, Leaves.width), like Leaves.words
     squares: np.ndarray  # (m,) float32, if quantized
     units: np.ndarray  # likewise
-    guide: np.ndarray  # (g, m + PAD), like Tree.boxes
+    guide: np.ndarray  # (g, at least m + PAD), like Tree.boxes
     homes: np.ndarray  # (m,) int64, ascending
     absolute: np.ndarray  # (m,) float64: of the tolerance for ties
     barred: np.ndarray  # (2, m + PAD) int64: the two limits that `exclusions` reads
 
 
-def workspace(height: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The last three arguments of `walk`."""
-    stack = np.empty((3 * height + 4, 4), np.int64)
-    return stack, np.empty((2, PACKET + PAD), np.int32), np.empty(TILE * LEAF, np.float32)
+def workspace(height: int, batch: FilterQueries) -> tuple[np.ndarray, ...]:
+    """The last four arguments of `walk`."""
+    stack, active = np.empty((3 * height + 4, 4), np.int64), np.empty((3, _DUE), np.int32)
+    blocks = screen_space(len(batch.units), batch.words.shape[1])
+    return stack, active, np.empty(TILE * LEAF + GROUP, np.float32), blocks
 
 
 @primitive(types.int64)
@@ -98,7 +107,7 @@ def _close_lists(
     params: Record, found: Candidates, first: int, last: int, room: int, due: Pointer
 ) -> None:
     """Tighten a packet's lists once more, and clear the start of the pool for the next packet."""
-    queries, waiting = found.queries, 0
+    queries, waiting = found.queries, np.int64(0)  # For a literal, `tighten` would compile twice.
     for number in range(first, last):
         due[waiting] = number
         waiting += queries[number].count > max(queries[number].kept, params.k)
@@ -117,16 +126,17 @@ def _score_leaf(
     keys: Keys,
     batch: FilterQueries,
     found: Candidates,
-    active: np.ndarray,
+    active: Pointer,
     count: int,
-    tile: np.ndarray,
+    due: Pointer,
+    tile: Pointer,
 ) -> None:
     """Add to the lists of the first `count` active queries the points that pass their cutoffs."""
     start, size = np.int64(leaf.start), leaf.stop - leaf.start
     words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
-    cutoffs, terms, due = at(found.cutoffs, 0), at(leaves.terms, start), at(active, _DUE)
-    lows, limits = at(batch.barred, 0), at(batch.barred, batch.guide.shape[1])
-    waiting = 0
+    cutoffs, terms = at(found.cutoffs, 0), at(leaves.terms, start)
+    lows, limits = at(batch.barred, 0), at(batch.barred, batch.barred.shape[1])
+    waiting = np.int64(0)
     for first in range(0, count, TILE):
         four = at(active, first)
         if params.quantized:
@@ -174,7 +184,8 @@ def walk(
     room: int,
     stack: np.ndarray,
     active: np.ndarray,
-    tile: np.ndarray,
+    tile_space: np.ndarray,
+    block_space: np.ndarray,
 ) -> int:
     """Fill `found`, whose error bounds are set, giving each list `room` to start with.
 
@@ -182,11 +193,14 @@ def walk(
     """
     params, queries = record[0], found.queries
     guides, stride = batch.guide.shape
-    box_cutoffs = at(found.cutoffs, stride)
-    lows, limits = at(batch.barred, 0), at(batch.barred, stride)
+    box_cutoffs, due = at(found.cutoffs, found.cutoffs.shape[1]), at(active, _DUE)
+    lows, limits = at(batch.barred, 0), at(batch.barred, batch.barred.shape[1])
     together = PACKET if leaves.width > 4 else PACKET // 4
     found.pool[0] = min(together, len(queries)) * room
-    scored = 0
+    width, rounded = leaves.width, False
+    screening = can_screen() & (params.quantized != 0) & (width < _MAX_SCREENED)
+    tile, blocks = aligned(tile_space), aligned(block_space)
+    scored = saved = 0
 
     for packet in range(0, len(queries), together):
         last = min(packet + together, len(queries))
@@ -247,8 +261,26 @@ def walk(
                 at(active, count)[spare] = at(active, count)[-1]
             for leaf_index in range(index, node.end):
                 leaf = nodes[np.uint64(leaf_index)]
-                if leaf.column < 0:
-                    _score_leaf(params, leaf, leaves, keys, batch, found, active, count, tile)
-                    scored += count * lanes_of(leaf.stop - leaf.start)
-        _close_lists(params, found, packet, last, room, at(active, _DUE))
+                if leaf.column >= 0:
+                    continue
+                size, chosen, passed = leaf.stop - leaf.start, at(active, 0), count
+                scored += count * lanes_of(size)
+                # Screen if that could save a fifth, and has lately saved more than it cost.
+                each = (width + _FINISH) * lanes_of(size)
+                cost = (count + _ROUNDING) * ((width + 1 >> 1) + _FINISH) * LEAF
+                if screening & (5 * cost < 4 * count * each):
+                    if saved < 0:
+                        saved += cost // _RETRY
+                    else:
+                        if not rounded:
+                            round_queries(batch.words, width, batch.units, len(queries), blocks)
+                        chosen, rounded = at(active, _PASSED), True
+                        passed = screen_leaf(
+                            at(leaves.words, leaf.place * width), size, width,
+                            at(leaves.terms, leaf.start), at(leaves.units, leaf.start),
+                            active, count, found.cutoffs, blocks, chosen,
+                        )  # fmt: skip
+                        saved += (count - passed) * each - cost - saved // _RETRY
+                _score_leaf(params, leaf, leaves, keys, batch, found, chosen, passed, due, tile)
+        _close_lists(params, found, packet, last, room, due)
     return scored

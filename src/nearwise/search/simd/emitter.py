@@ -65,6 +65,10 @@ class Emitter:
         place = self.bitcast(self.offset(pointer, *offsets), vector.type.as_pointer())
         self.store(vector, place, align=1)
 
+    def prefetch(self, address: Value) -> None:
+        byte = self.bitcast(address, I8.as_pointer())
+        self.named("llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(3), I32(1))
+
     def item(self, pointer: Value, *offsets: Value) -> Value:
         return self.load(self.offset(pointer, *offsets))
 
@@ -101,13 +105,23 @@ class Emitter:
     def magnitude(self, value: Value) -> Value:
         return self._elementwise("fabs", value)
 
+    def root(self, value: Value) -> Value:
+        return self._elementwise("sqrt", value)
+
+    def _whole(self, value: Value) -> bool:
+        return isinstance(getattr(value.type, "element", value.type), ir.IntType)
+
     # Each form is one instruction on its own processors. They differ only for NaN.
     def lesser(self, a: Value, b: Value) -> Value:
+        if self._whole(a):
+            return self._elementwise("smin", a, b)
         if self.x86:
             return self.select(self.fcmp_ordered("<", a, b), a, b)
         return self._elementwise("minnum", a, b)
 
     def greater(self, a: Value, b: Value) -> Value:
+        if self._whole(a):
+            return self._elementwise("smax", a, b)
         if self.x86:
             return self.select(self.fcmp_ordered(">", a, b), a, b)
         return self._elementwise("maxnum", a, b)
