@@ -1,4 +1,4 @@
-"""The one way that kernels are compiled, and cached for later runs.
+"""Compiled kernels on disk, for later runs.
 
 Numba keeps the cache beside the source, or in the user's cache folder where that is read-only
 (or in ``NUMBA_CACHE_DIR``), with an entry per processor. It checks only the kernel's own file
@@ -8,39 +8,34 @@ for changes, so the cache here also checks every file of the package that this f
 import hashlib
 import pickle
 import re
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba import config, njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
 from numba.core.runtime import rtsys
 
-_PACKAGE = Path(__file__).parent
+from nearwise.compiling import ahead
+from nearwise.compiling.internals import CANNOT_KEEP, CHANGED, announce, require
+
+_PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(r"^from nearwise([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
+# If Numba no longer called an override, it would run code whose source has changed.
+require(IndexDataCacheFile, "save load _load_index _save_index _load_data _save_data")
+require(FunctionCache, "load_overload save_overload _load_overload")
+require(rtsys, "initialize")
 
-def kernel(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile on first call as a serial, cached function that releases the GIL.
 
-    Options go to `numba.njit`.
-    """
-    params = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True} | options
-    cached = params.pop("cache", True) and not config.DISABLE_JIT  # type: ignore[attr-defined]
-
-    def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = njit(**params)(function)  # type: ignore[call-overload]
-        if cached:
-            try:
-                dispatcher._cache = _KernelCache(function)
-            except RuntimeError:  # No folder can be written.
-                dispatcher._cache = _NoCache()
-        return dispatcher
-
-    return decorate if function is None else decorate(function)
+def keep_on_disk(dispatcher: Any, function: Callable[..., Any]) -> None:
+    """Give the dispatcher of `function` a cache."""
+    require(dispatcher, "_cache")
+    try:
+        dispatcher._cache = _KernelCache(function)
+    except RuntimeError:  # No folder can be written.
+        dispatcher._cache = _NoCache()
 
 
 class _CheckedFiles(IndexDataCacheFile):
@@ -86,32 +81,37 @@ class _CheckedFiles(IndexDataCacheFile):
 class _KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        require(self, "_cache_file")
+        self._full_name = f"{function.__module__}.{function.__qualname__}"
         stamp = _stamp(Path(function.__code__.co_filename))
         self._cache_file = _CheckedFiles(self._cache_path, self._impl.filename_base, stamp)
+        require(self._cache_file, "_index_name _data_path _dump _open_for_write")
+        require(self._cache_file, "_version _source_stamp")
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        ahead.role.before_loading(self._full_name)
         # Numba would first import all that it knows how to compile, which takes longer than
         # a small prediction. Finished machine code needs only the runtime.
-        rtsys.initialize(target_context)
-        if (loaded := self._load_overload(sig, target_context)) is not None:
-            return loaded
-        _announce_compiling("later runs reuse the result")
-        return None
+        try:
+            rtsys.initialize(target_context)
+            loaded = self._load_overload(sig, target_context)
+        except CHANGED:
+            announce(CANNOT_KEEP)
+            return None
+        if loaded is None:
+            announce("later runs reuse the result")
+            ahead.role.compiling(self._full_name)
+        return loaded
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):  # A full disk must not stop the work.
+        with suppress(OSError, *CHANGED):  # A full disk must not stop the work.
             super().save_overload(sig, data)
+        ahead.role.saved()
 
 
 class _NoCache(NullCache):
     def load_overload(self, sig: Any, target_context: Any) -> None:
-        _announce_compiling("set NUMBA_CACHE_DIR to a writable folder to keep the result")
-
-
-@cache
-def _announce_compiling(outlook: str) -> None:
-    with suppress(OSError):
-        print(f"nearwise is compiling for this processor; {outlook}.", file=sys.stderr)
+        announce("set NUMBA_CACHE_DIR to a writable folder to keep the result")
 
 
 @cache
