@@ -12,10 +12,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
+from nearwise.compiling.internals import cgutils, processor_features
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
@@ -25,9 +25,9 @@ Pointer = Any  # in a kernel: an array, or an address within one from `at`
 Record = Any  # in a kernel: one element of a structured array
 
 # Kernels here allocate nothing, so they can skip reference counting.
-entry = kernel(_nrt=False)
-helper = kernel(_nrt=False, cache=False, no_cpython_wrapper=True)  # called only by kernels
-step = kernel(_nrt=False, cache=False, no_cpython_wrapper=True, forceinline=True)
+entry = kernel(refcounts=False)
+helper = subroutine(refcounts=False)
+step = subroutine(refcounts=False, forceinline=True)
 
 
 class Emitter:
@@ -141,12 +141,6 @@ class Emitter:
         hint = ir.MDValue(self.module, [], name=str(len(self.module.metadata)))
         hint.operands = (hint, rolled)
         last_block.terminator.set_metadata("llvm.loop", hint)
-
-
-def processor_features(context: Any) -> set[str]:
-    """The architecture and the features that Numba compiles for, which need not be the host's."""
-    triple, _, features = context.codegen().magic_tuple()
-    return {triple.split("-")[0], *(name[1:] for name in features.split(",") if name[:1] == "+")}
 
 
 def primitive(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 
+from nearwise.compiling.internals import cgutils
 from nearwise.search.simd.emitter import (
     F32,
     F64,
