@@ -161,7 +161,7 @@ def _split_nodes(
                 widest, node.column = deviation, column
         values = at(guide, node.column * stride + start)
         node.cut = _choose_cut(values, size, at(spare, 0))
-        left = 0
+        left = np.int64(0)  # For a literal, Numba would compile `_partition` twice.
         for block in range((size + LEAF - 1) // LEAF):
             low = leaf_at_most(at(values, block * LEAF), node.cut)
             masks[block] = low & first_bits(size - block * LEAF)

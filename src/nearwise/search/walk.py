@@ -98,7 +98,7 @@ def _close_lists(
     params: Record, found: Candidates, first: int, last: int, room: int, due: Pointer
 ) -> None:
     """Tighten a packet's lists once more, and clear the start of the pool for the next packet."""
-    queries, waiting = found.queries, 0
+    queries, waiting = found.queries, np.int64(0)  # For a literal, `tighten` would compile twice.
     for number in range(first, last):
         due[waiting] = number
         waiting += queries[number].count > max(queries[number].kept, params.k)
@@ -126,7 +126,7 @@ def _score_leaf(
     words, lanes = at(leaves.words, leaf.place * leaves.width), lanes_of(size)
     cutoffs, terms, due = at(found.cutoffs, 0), at(leaves.terms, start), at(active, _DUE)
     lows, limits = at(batch.barred, 0), at(batch.barred, batch.guide.shape[1])
-    waiting = 0
+    waiting = np.int64(0)
     for first in range(0, count, TILE):
         four = at(active, first)
         if params.quantized:
