@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.data.sampling import scramble
 
 _SAMPLED_SHARE, _MAX_SAMPLED = 0.5, 24_000  # more rows would hardly change a split
@@ -64,7 +64,7 @@ def sample_gradients(
     return rows, packed, per_curvature, squares / total * per_gradient**2 / per_curvature
 
 
-@kernel(fastmath={"reassoc", "contract", "nnan"})
+@subroutine(fastmath={"reassoc", "contract", "nnan"})
 def _best_cut(
     histogram: np.ndarray,
     bins: int,
@@ -178,7 +178,7 @@ def step_leaves(
             predicted[row] += own[leaves[row]]
 
 
-@kernel
+@subroutine
 def _shrunken_steps(
     sums: np.ndarray, sizes: np.ndarray, depth: int, penalty: float, noise: float, steps: np.ndarray
 ) -> None:
@@ -205,7 +205,7 @@ def _shrunken_steps(
             steps[node] += low * gain / (gain + by_chance)
 
 
-@kernel
+@subroutine
 def _pool_violators(steps: np.ndarray, sizes: np.ndarray, signs: np.ndarray) -> None:
     """Make the steps monotone in each level that has a sign. The last sweep makes that exact."""
     for sweep in range(_POOLING_SWEEPS + 1):
