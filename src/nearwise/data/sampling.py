@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 
 
-@kernel
+@subroutine
 def scramble(state: np.uint64) -> np.uint64:
     """One step of SplitMix64: a one-to-one mixing of all 64 bits."""
     state += np.uint64(0x9E3779B97F4A7C15)

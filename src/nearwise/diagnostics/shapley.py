@@ -15,7 +15,7 @@ from functools import partial
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.data.dataset import Response
 from nearwise.diagnostics.explain.votes import Columns, row_names
 from nearwise.diagnostics.run_sums import RunSums
@@ -98,7 +98,7 @@ def _total_values(scored: ScoredRows, depth: int) -> np.ndarray:
     return values
 
 
-@kernel
+@subroutine
 def _chances(nearer: int, tied: int, k: int, depth: int) -> tuple[float, ...]:
     """What the small games pay, averaged over the orders of `tied` rows that follow `nearer`.
 

@@ -11,7 +11,7 @@ neighbours alike in whatever order they come.
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.knn.voters import Voters
 from nearwise.knn.weights import Weighting
 
@@ -21,7 +21,7 @@ _MAX_SHARE = 0.8  # of the weight, for any neighbour but an exact match
 _TINY = 1e-100  # keeps weights, and their products, above zero
 
 
-@kernel(inline="always")
+@subroutine(inline="always")
 def _covariance(distance: float) -> float:
     """Matérn 3/2, averaged over a gamma distribution of lengths. It needs no exponential."""
     inverse = 1 / (1 + distance / 4)

@@ -7,7 +7,7 @@ where they lie on a plane and gives way to the mean where they show no slope.
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.knn.voters import Voters
 from nearwise.knn.weights import Weighting
 
@@ -96,7 +96,7 @@ def adjust(
                 _slopes(rows, size, are_voters, solution, shift, deviation / spread, slopes[query])
 
 
-@kernel
+@subroutine
 def _slopes(
     rows: np.ndarray,
     size: int,
@@ -117,7 +117,7 @@ def _slopes(
         slopes[axis] = scale * (slopes[axis] + (missed * offset[axis] / squares if squares else 0))
 
 
-@kernel
+@subroutine
 def _ridge_shift(
     rows: np.ndarray,
     size: int,
@@ -167,7 +167,7 @@ def _ridge_shift(
     return shift
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@subroutine(fastmath={"reassoc", "contract"})
 def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int, length: int) -> float:
     """The product of the starts of a's row i and b's row j."""
     total = 0.0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 
 _SHORT_RUN = 8  # summed directly, which is as fast as reading the running sums
 
@@ -140,7 +140,7 @@ def _running_sums(values: np.ndarray, sample_weights: np.ndarray) -> np.ndarray:
     return sums
 
 
-@kernel
+@subroutine
 def run_totals(
     values: np.ndarray, sample_weights: np.ndarray, sums: np.ndarray, start: int, stop: int
 ) -> tuple[float, float]:

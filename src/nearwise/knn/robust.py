@@ -6,7 +6,7 @@ per voter. Nothing is sorted or expanded, however many rows are tied.
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.knn.outcomes import Outcomes, run_totals
 from nearwise.knn.voters import Voters, first_at_least
 from nearwise.knn.weights import Weighting
@@ -70,7 +70,7 @@ def bands(voters: Voters, weighting: Weighting, outcomes: Outcomes, kind: int) -
     return found
 
 
-@kernel
+@subroutine
 def _split(
     runs: Runs, outcomes: Outcomes, centre: float, folded: bool, bound: float
 ) -> tuple[float, float, float]:
@@ -99,7 +99,7 @@ def _split(
     return total, below, above
 
 
-@kernel
+@subroutine
 def _quantile(runs: Runs, outcomes: Outcomes, centre: float, folded: bool, share: float) -> float:
     """The size that has `share` of the vote below it; the midpoint if it falls between two."""
     total, high, _ = _split(runs, outcomes, centre, folded, np.inf)
@@ -120,7 +120,7 @@ def _quantile(runs: Runs, outcomes: Outcomes, centre: float, folded: bool, share
     return high
 
 
-@kernel
+@subroutine
 def _clipped_mean(runs: Runs, outcomes: Outcomes, low: float, high: float) -> tuple[float, float]:
     """The mean of the values clipped to [low, high], and the share of the vote left unclipped."""
     factors, starts, counts = runs
@@ -139,26 +139,26 @@ def _clipped_mean(runs: Runs, outcomes: Outcomes, low: float, high: float) -> tu
     return moment / total, inside / total
 
 
-@kernel
+@subroutine
 def _plain_quantile(runs: Runs, outcomes: Outcomes, share: float) -> float:
     # Not literals, for each of which Numba would compile `_quantile` again.
     return _quantile(runs, outcomes, np.float64(0), np.bool_(False), share)
 
 
-@kernel
+@subroutine
 def _trimmed_mean(runs: Runs, outcomes: Outcomes) -> float:
     low, high = _plain_quantile(runs, outcomes, TRIM), _plain_quantile(runs, outcomes, 1 - TRIM)
     clipped = _clipped_mean(runs, outcomes, low, high)[0]
     return min(max((clipped - TRIM * (low + high)) / (1 - 2 * TRIM), low), high)
 
 
-@kernel
+@subroutine
 def _huber_limit(runs: Runs, outcomes: Outcomes, median: float) -> float:
     deviation = DEVIATIONS_PER_MAD * _quantile(runs, outcomes, median, np.bool_(True), 0.5)
     return HUBER_LIMIT * deviation
 
 
-@kernel
+@subroutine
 def _huber_mean(runs: Runs, outcomes: Outcomes) -> float:
     estimate = _plain_quantile(runs, outcomes, 0.5)
     limit = _huber_limit(runs, outcomes, estimate)

@@ -80,7 +80,8 @@ class ScaledEncoder(Struct, frozen=True, tag="scaled"):
             scaled |= self.owners == position
         precisions = self.precisions[self.owners] * scaled
         offsets = self.origins[self.owners] * self.factors[self.owners]
-        amounts = _rounding(matrix, precisions, offsets, p < 2)
+        fixed = np.broadcast_to(matrix, matrix.shape)  # always read-only, so compiled once
+        amounts = _rounding(fixed, precisions, offsets, p < 2)
         return 2 * float(precisions.max()), amounts
 
     def variances(self, values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.data.sampling import scramble
 from nearwise.knn.outcomes import Outcomes, run_totals
 from nearwise.search import Exclusion, Neighborhoods, Tolerance
@@ -65,7 +65,7 @@ def gather(
     return Voters._make([queries, offsets, *filled, *per_query, tolerance.relative])
 
 
-@kernel
+@subroutine
 def first_at_least(
     array: np.ndarray, start: int, stop: int, bound: float, origin: float = 0
 ) -> int:
@@ -79,7 +79,7 @@ def first_at_least(
     return start
 
 
-@kernel(_nrt=False)
+@subroutine(refcounts=False)
 def _usable(
     keys: np.ndarray,
     least: np.ndarray,

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.errors import InputError
 from nearwise.knn.voters import Voters
 
@@ -43,14 +43,14 @@ def apply_callable(
         weighting.factors[entries] *= np.where(given.any(axis=1, keepdims=True), given, 1.0)
 
 
-@kernel
+@subroutine
 def _optimal_total(places: int, k: int, dimensions: int) -> float:
     """The sum of Samworth's (2012) weights over the nearest `places` of k."""
     share = min(places, k) / k
     return share * (1 + dimensions / 2 * (1 - share ** (2 / dimensions)))
 
 
-@kernel
+@subroutine
 def _weigh_by_rank(
     distances: np.ndarray,
     counts: np.ndarray,
@@ -65,7 +65,7 @@ def _weigh_by_rank(
 
     Those from `last_block` on are tied with the k-th.
     """
-    block = before = 0
+    block, before = 0, np.int64(0)  # For a literal, Numba would compile `_optimal_total` twice.
     while block < len(factors):
         stop = len(factors)
         if block < last_block:
