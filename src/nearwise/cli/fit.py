@@ -66,6 +66,7 @@ def fit(
     from nearwise.cli.queries import refuse_on_cluster
     from nearwise.cli.summary import print_summary
     from nearwise.cli.training import prepare
+    from nearwise.compiling.ahead import compiling_ahead
     from nearwise.io import check_destination, write_table
     from nearwise.model import TableModel, as_frame
 
@@ -82,7 +83,7 @@ def fit(
         cluster = TableModel.cluster(scheduler, model)
     if comparing.compare:
         distance = replace(distance, exclude=(*distance.exclude, comparing.compare))
-    with cluster:
+    with cluster, compiling_ahead(machine.n_jobs):
         on_cluster = scheduler is not None
         training = prepare(
             data, options, distance, machine, reading, comparing.columns, on_cluster, more
