@@ -108,7 +108,9 @@ def _weigh_by_rank(drawn: Voters, row_at: np.ndarray) -> tuple[np.ndarray, np.nd
     """The rows and weights of single-row voters. Tied rows share their mean rank."""
     rows = np.zeros((len(drawn.queries), N_NEIGHBORS), np.int64)
     weights = np.zeros(rows.shape)
-    by_half_rank = np.exp(-np.arange(2 * N_NEIGHBORS) / 2 / RANK_BANDWIDTH)
+    by_half_rank = np.empty(2 * N_NEIGHBORS)
+    for half_rank in range(len(by_half_rank)):  # An array expression is slow to compile.
+        by_half_rank[half_rank] = np.exp(-half_rank / 2 / RANK_BANDWIDTH)
     for query in range(len(rows)):
         first = drawn.offsets[query]
         start, count = 0, drawn.offsets[query + 1] - first
