@@ -11,10 +11,10 @@ _ROWS = 300  # enough for intervals, and for boosted trees to be kept
 
 def rehearse() -> None:
     """Search, then calibrate, audit and explain."""
-    from nearwise.search import NeighborIndex, Tolerance
+    from nearwise.search import NeighborIndex
 
     X = np.random.default_rng(0).normal(size=(_ROWS, 2))
-    NeighborIndex(X, method="scan").map_neighborhoods(id, X, 5, Tolerance(0.0, np.zeros(_ROWS)))
+    NeighborIndex(X, method="scan").query(X, 5)
 
     from nearwise.model import TableModel
     from nearwise.params import Params
