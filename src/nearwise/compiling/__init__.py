@@ -32,7 +32,7 @@ def kernel(
 
     A kernel that allocates nothing can do without `refcounts`. Other options go to `numba.njit`.
     """
-    params = _DEFAULTS | ({} if refcounts else without_refcounts()) | options
+    params: dict[str, Any] = _DEFAULTS | ({} if refcounts else without_refcounts()) | options
 
     def decorate(function: Callable[..., Any]) -> Any:
         dispatcher = numba.njit(**params)(function)
