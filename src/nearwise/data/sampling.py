@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 
 _ROWS_AT_ONCE = 32  # whose chains of multiplications overlap in the processor
 _CONVERTED_CELLS = 1 << 18
 
 
-@kernel
+@subroutine
 def scramble(state: np.uint64) -> np.uint64:
     """One step of SplitMix64: a one-to-one mixing of all 64 bits."""
     state += np.uint64(0x9E3779B97F4A7C15)

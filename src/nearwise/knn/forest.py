@@ -126,7 +126,7 @@ def _leaf(
     return leaf
 
 
-@kernel(_nrt=False)
+@kernel(refcounts=False)
 def _add_leaves(
     inputs: np.ndarray,
     splits: np.ndarray,
@@ -161,7 +161,7 @@ def _add_leaves(
                     totals[row] += own[found[row]]
 
 
-@kernel(_nrt=False)
+@kernel(refcounts=False)
 def _add_changes(
     start: np.ndarray,
     end: np.ndarray,

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.knn.voters import Voters
 from nearwise.knn.weights import Weighting
 from nearwise.search.simd.emitter import F64, Emitter, Value, Vector, primitive
@@ -26,7 +26,7 @@ _TINY = 1e-100  # keeps weights, and their products, above zero
 _LANES = 32  # neighbours whose sums stay in registers. Rows of the matrices are padded to it.
 
 
-@kernel(inline="always")
+@subroutine(inline="always")
 def _covariance(distance: float) -> float:
     """Matérn 3/2, averaged over a gamma distribution of lengths. It needs no exponential."""
     inverse = 1 / (1 + distance / 4)
