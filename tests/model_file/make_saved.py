@@ -71,6 +71,15 @@ def models():
     for name, kind in {"textbook": nw.KNNRegressor, "automatic": nw.AutoKNNRegressor}.items():
         model = kind(free_text=["note"], **compound)
         yield f"{name}-compound", model.fit(with_compound_columns(X[:200]), y)
+    # The trees, with a monotone column; and limits on the neighbours.
+    crossed = (4 * size * (kind == "a") - 4 * size * (kind == "b") + 5 * X["years"].to_numpy())[
+        :200
+    ]
+    rising = {"monotonic_cst": {"years": 1}, "features": ["size", "kind", "years"]}
+    yield "trees-amounts", nw.AutoKNNRegressor(**rising).fit(X[:200], crossed)
+    yield "trees-classes", nw.AutoKNNClassifier(id="ref").fit(X[:200], crossed > 3)
+    recent = nw.AutoKNNRegressor(id="ref", time="day", within={"days": 200})
+    yield "within-added", recent.fit(X[:180], y[:180]).add_rows(X[180:200], y[180:])
     in_time = {"n_neighbors": 3, "time": "day", "id": "ref", "features": ["size", "years"]}
     groups, pasted = np.arange(200) % 25, np.arange(200) % 120
     yield "time-by", nw.KNNRegressor(by="kind", **in_time).fit(X[:200], y)

@@ -5,7 +5,6 @@ The page keeps nothing of its own, so a reload loses nothing.
 
 import filecmp
 import re
-import shlex
 import shutil
 import signal
 import threading
@@ -24,7 +23,7 @@ from msgspec import Struct
 from nearwise.app import results
 from nearwise.app.commands import Command, Order, command_words
 from nearwise.app.worker import Outcome, Worker
-from nearwise.errors import InputError, unknown_name
+from nearwise.errors import InputError, typed, unknown_name
 
 MAX_WAITING = 20
 _MAX_NAME_BYTES = 150  # leaves room for a number within any file system's limit
@@ -116,7 +115,7 @@ class Workspace:
             line, task = "", partial(results.of_model, self.known(order.files[0]))
         elif command := self.commands.get(order.command):
             words = command_words(order, command, self.known, new)
-            line = shlex.join(["nearwise", *(word for word in words if word != "--json")])
+            line = typed("nearwise", *(word for word in words if word != "--json"))
             task = partial(results.of_command, self._run_command, words)
         else:
             raise unknown_name("command", order.command, self.commands)

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from nearwise.compiling import kernel
+from nearwise.compiling import kernel, subroutine
 from nearwise.records import require, require_array
 
 MAX_DEPTH = 8
@@ -114,7 +114,7 @@ class Forest(Struct, frozen=True):
         require(known and len(self.outputs), "a tree reads no column")
 
 
-@kernel(inline="always")
+@subroutine(inline="always")
 def _leaf(
     inputs: np.ndarray, row: int, splits: np.ndarray, thresholds: np.ndarray, tree: int
 ) -> int:
