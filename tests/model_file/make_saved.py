@@ -72,9 +72,8 @@ def models():
         model = kind(free_text=["note"], **compound)
         yield f"{name}-compound", model.fit(with_compound_columns(X[:200]), y)
     # The trees, with a monotone column; and limits on the neighbours.
-    crossed = (4 * size * (kind == "a") - 4 * size * (kind == "b") + 5 * X["years"].to_numpy())[
-        :200
-    ]
+    slopes = X["kind"].replace_strict({"a": 4, "b": -4, "é": 0})
+    crossed = (slopes * size + 5 * X["years"]).to_numpy()[:200]
     rising = {"monotonic_cst": {"years": 1}, "features": ["size", "kind", "years"]}
     yield "trees-amounts", nw.AutoKNNRegressor(**rising).fit(X[:200], crossed)
     yield "trees-classes", nw.AutoKNNClassifier(id="ref").fit(X[:200], crossed > 3)
