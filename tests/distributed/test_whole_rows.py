@@ -86,7 +86,7 @@ def assert_same_answers(on_dask, plain, new):
     ("model", "target"),
     [
         (nw.KNNRegressor(6, weights="distance", credibility=2), "y"),
-        (nw.KNNRegressor(2, weights="triangular"), "y"),
+        (nw.KNNRegressor(1, weights="triangular"), "y"),
         (nw.KNNRegressor(7, summary="median"), "y"),
         (nw.KNNRegressor(8, exposure="years", credibility=4), "claims"),
         (nw.KNNClassifier(6, class_weight="balanced", copies="count"), "kind"),

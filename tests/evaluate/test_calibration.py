@@ -11,6 +11,7 @@ import nearwise as nw
 from nearwise.data.schema import Queries
 from nearwise.errors import InputError
 from nearwise.evaluate.uncertainty import calibrate, held_out_coverage
+from nearwise.knn.rule import weighting_for
 from nearwise.learn.calibration import FEATURES, NEAR_SPREAD, SKEW, SPREAD, Widths
 from nearwise.learn.conformal.calibrator import Calibrator
 from nearwise.learn.conformal.features import AMOUNT_DETAIL, amount_features
@@ -42,7 +43,8 @@ def test_features_equal_numpy(fan, random):
     model = estimator._model._fits.fits[0].knn
 
     def read(batch, estimates, _):
-        return {"features": amount_features(model, model.learned.rule, batch, estimates, None)}
+        weighting = weighting_for(model.learned.rule, batch.voters, model.training)
+        return {"features": amount_features(model, batch, weighting, estimates, None)}
 
     readout = BatchOutput(read, detail=AMOUNT_DETAIL)
     features = model_outputs(model, Queries(queries, None, None), [readout])["features"]
@@ -54,6 +56,19 @@ def test_features_equal_numpy(fan, random):
         np.average(np.sign(deviations), 1, masses * deviations**2),
     ]
     np.testing.assert_allclose(features[:, [SPREAD, NEAR_SPREAD, SKEW]].T, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("k", [1, 3])
+def test_intervals_on_a_grid_do_not_follow_the_rounding_of_the_weights(random, k):
+    X = random.normal(size=(1200, 2)).round(1)
+    y, weights = (X.prod(axis=1) + random.normal(size=1200) / 4).round() / 10, 1 + X[:, 0] ** 2
+    first, second = (
+        nw.KNNRegressor(k, weights="distance", scale="none")
+        .fit(X[:900], y[:900], weights[:900] * unit)
+        .predict_interval(X[900:].clip(-2, 2))
+        for unit in (1, 1 + 1e-15)
+    )
+    np.testing.assert_allclose(first, second, rtol=1e-7, atol=1e-9)
 
 
 def test_widths_equal_numpy(random):

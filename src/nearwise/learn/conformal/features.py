@@ -168,6 +168,8 @@ def _read_spreads(
                 place = np.uint64(np.int64(position))
                 position += stride
                 weight, deviation = stride * sample_weights[place], values[place] - mean
+                if abs(deviation) <= _ROUNDING * abs(mean):
+                    deviation = 0.0  # or equal outcomes would have a skew of ±1, by chance
                 if len(exposures):
                     deviation *= np.sqrt(exposures[rows[place]])
                 size = weight * abs(deviation)

@@ -30,6 +30,7 @@ _ITERATIONS, _STEP = 20, 0.8  # of Fisher scoring, damped so that it does not ov
 _MAX_RATIO = 10.0  # of an error to its width: a wilder one has no larger gradient
 _MIN_ERROR = 0.01  # of the median error: exact hits must not drive a width to nothing
 _MAX_EFFECT, _MIN_KNOT_GAP = 30.0, 1e-300  # which keep widths and slopes finite
+_SAME_SIZE, _SAME_PLACE = 1e-13, 1e-9  # knots this near, for their size or their range, are one
 
 
 class _Curve(NamedTuple):
@@ -129,6 +130,9 @@ def _curve(source: int, column: np.ndarray, levels: int = 0) -> _Curve:
         penalty = np.eye(len(knots))
     else:
         knots = np.unique(np.quantile(column[present], _KNOT_SHARES, method="inverted_cdf"))
+        # Equal distances on a grid differ by rounding, and a step between them would go by chance.
+        repeats = np.isclose(knots[1:], knots[:-1], _SAME_SIZE, _SAME_PLACE * np.ptp(knots))
+        knots = knots[np.append(True, ~repeats)]
         steps = np.diff(np.eye(len(knots)), axis=0)
         penalty = steps.T @ steps + np.eye(len(knots)) / len(knots) ** 2
     places = np.interp(column, knots, np.arange(len(knots)))
