@@ -160,6 +160,16 @@ def test_a_training_row_is_listed_with_its_own_outcome_above_its_neighbours():
     assert model.explain([[4.0]]).neighbor_grid().lines[0] == ["this", "", "", "", "4"]
 
 
+def test_a_monotone_column_is_in_the_grid_though_not_in_the_distance():
+    table = pl.DataFrame(np.random.default_rng(0).normal(size=(120, 8)), list("abcdefgh"))
+    model = nw.AutoKNNRegressor(monotonic_cst={"h": 1}).fit(table, table.sum_horizontal())
+    why = model.explain(table[:1].with_columns(h=0.5))
+    header, (this, *_) = why.neighbor_grid()
+    assert not why.neighbors["part_h"].sum()
+    assert (header[-1], this[-1]) == ("h", "0.5")
+    assert len(set(header) & set("abcdefg")) == 6
+
+
 def test_a_few_queries_judge_only_their_own_neighbours(monkeypatch):
     judged, check = [], OutcomeChecker.check
     monkeypatch.setattr(

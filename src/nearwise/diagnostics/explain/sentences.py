@@ -385,12 +385,15 @@ def grid_of(
 ) -> NeighborGrid:
     """The query, then its neighbours, in the columns where they differ most.
 
+    Monotone columns are shown too: they have no part in the distance, but are adjusted for.
     The query has (fields,) `values`, the labels `unseen` in training, and an `outcome` or None.
     """
     data = explainer.fit.data
     fields = data.table.fields
     parts = np.array([found[f"part_{field.name}"] @ found["count"] for field in fields])
-    shown = np.sort(np.argsort(-parts, kind="stable")[:_COLUMNS_SHOWN])
+    is_monotone = np.array([field.name in explainer.fit.params.monotonic_cst for field in fields])
+    widest = np.lexsort([-parts, is_monotone])[:_COLUMNS_SHOWN]
+    shown = np.union1d(widest, np.flatnonzero(is_monotone))
     names = value_names(found, len(fields))
 
     def column(name: str, own: str, texts: list[str]) -> list[str]:
