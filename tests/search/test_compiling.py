@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from queue import SimpleQueue
 
 import numba
 import numpy as np
@@ -231,6 +232,20 @@ with ahead.compiling_ahead(None):
 print(len(add.stats.cache_hits))
 """
     assert run(package, program=program) == (1, 0)
+
+
+def test_the_second_process_runs_nothing_from_the_current_folder(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('from the folder', flush=True)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path), *sys.path])  # as `python -m` and `-c` do
+    program = "import time; print('kernel', flush=True); time.sleep(600)"
+    monkeypatch.setattr(ahead, "_COMMAND", ("-P", "-c", program))
+    monkeypatch.setattr(ahead, "thread_count", lambda n_jobs: 2)
+    heard = SimpleQueue()
+    with ahead.compiling_ahead(None):
+        ahead.role._note = heard.put
+        ahead.role.compiling("another")
+        assert heard.get(timeout=60) == "kernel"
 
 
 def test_a_stuck_second_process_is_not_waited_for_and_is_ended(monkeypatch):

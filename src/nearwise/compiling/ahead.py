@@ -11,6 +11,7 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from threading import Condition, Thread
 
 from nearwise.threads import thread_count
@@ -56,12 +57,15 @@ class _First(Alone):
                 self._start()
 
     def _start(self) -> None:
+        # `python -m` adds the user's folder. In PYTHONPATH, its sitecustomize.py would even be run.
+        unwanted = {Path.cwd()} - {Path(__file__).resolve().parents[2]}
+        path = [str(each) for each in sys.path if Path(each).resolve() not in unwanted]
         process = subprocess.Popen(
             [sys.executable, *_COMMAND],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(path), "OMP_NUM_THREADS": "1"},
         )
         self._ending.enter_context(process)
         self._ending.callback(process.kill)
