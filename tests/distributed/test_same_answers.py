@@ -192,6 +192,15 @@ def test_a_folder_saved_by_release_0_2_0_gives_the_same_predictions():
     )
 
 
+@pytest.mark.notices("gaps")
+@pytest.mark.parametrize("name", ["amounts", "rates", "classes", "textbook"])
+def test_a_folder_saved_by_release_0_3_0_gives_the_same_predictions(name):
+    folder = Path(__file__).with_name("saved") / "0.3.0"
+    model, expected = nw.load(folder / name), pd.read_csv(folder / "predictions.csv")
+    found = model.predict_proba(expected)[:, 0] if name == "classes" else model.predict(expected)
+    np.testing.assert_allclose(found, expected[name], rtol=1e-9)
+
+
 def test_copies_in_other_partitions_are_excluded_in_validation(small_samples):
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(4000, 3)), columns=["a", "b", "y"])
     twice = dd.from_pandas(pd.concat([noise, noise], ignore_index=True), 2)
