@@ -7,6 +7,7 @@ from numba import njit
 from nearwise.search import NeighborIndex
 from nearwise.search.frame import Coordinates
 from nearwise.search.leaves import encode_rows
+from nearwise.search.neighborhoods import OPEN_END, Exclusion, Tolerance
 from nearwise.search.screening import processor_screens, round_queries, screen_leaf, screen_space
 from nearwise.search.simd.vectors import LEAF, PAD
 from nearwise.search.tiles import TILE, product_tile
@@ -87,6 +88,21 @@ def test_a_query_passes_if_an_int16_score_is_just_within_its_cutoff(kind):
 def test_no_query_passes_whose_cutoff_is_well_below_its_scores(kind, stretch):
     both = ROWS[kind](np.random.default_rng(0), (LEAF + QUERIES, 30))
     assert screened(both[:LEAF], stretch * both[LEAF:], lowered_by=0.15) == []
+
+
+@pytest.mark.parametrize("method", ["scan", "tree"])
+def test_screened_searches_keep_every_allowed_tie(method):
+    X = np.random.default_rng(0).integers(2, size=(12_000, 40)).astype(float)
+    Q, keys = X[:400], np.arange(len(X))
+    earlier = Exclusion(keys, 30 * keys[:400], np.full(400, OPEN_END))
+    index, ties = NeighborIndex(X, method=method, n_jobs=1), Tolerance(1e-9, np.zeros(400))
+    for chunk in index.map_neighborhoods(lambda chunk: chunk, Q, 4, ties, earlier):
+        for query, found in zip(
+            chunk.queries, np.split(chunk.points, chunk.offsets[1:-1]), strict=True
+        ):
+            squares = X[: 30 * query] @ (1 - 2 * Q[query])
+            near = np.flatnonzero(squares <= np.sort(squares)[:4].max(initial=-np.inf))
+            assert sorted(found) == sorted(index.point_of_row[near])
 
 
 @pytest.mark.parametrize("method", ["scan", "tree"])
