@@ -159,7 +159,8 @@ def test_predict_names_an_absent_column_and_a_damaged_model(run, lots):
 def test_every_estimator_setting_has_an_option():
     groups = (ModelOptions, DistanceOptions, MachineOptions, ReadOptions)
     options = {name for group in groups for name in group.__annotations__}
-    options |= {name.removesuffix("_km") for name in options}
+    spelled_otherwise = {"within_km": "within", "increasing": "monotonic_cst"}
+    options = {spelled_otherwise.get(name, name) for name in options}
     options |= {"algorithm", "leaf_size"}  # which scikit-learn's grids pass, and change nothing
     for estimator in (nw.KNNRegressor, nw.KNNClassifier, nw.AutoKNNRegressor, nw.AutoKNNClassifier):
         assert set(estimator().get_params()) <= options
@@ -287,7 +288,8 @@ def test_pricing_tables_compare_with_a_column_that_is_no_predictor(run, lots):
         ("predict m.nearwise new.csv --set heat=70", "already has 'heat'"),
         ("predict m.nearwise new.csv --set heat=", "no value"),
         ("predict m.nearwise --set heat=", "Give a file of rows"),
-        ("explain . --row 1", "needs a model file"),
+        ("explain . --row 1", "is not the folder of a model"),
+        ("report . -o page.html", "needs a model file"),
         ("report m.nearwise -o m.nearwise", "also an input"),
     ],
 )

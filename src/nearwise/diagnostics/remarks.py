@@ -176,11 +176,12 @@ def remarks(
         message = (
             f"Within noise, this model is no better than the baseline: no better than {words}."
         )
-        if assessed.model.ranks_above_chance():  # as it may for a rare class
+        weighs = weighs_mistakes(assessed.fit.data.response, assessed.fit.params)
+        if not weighs and assessed.model.ranks_above_chance():  # as it may for a rare class
             message += " It does rank the rows better than chance."
         elif not explained and assessed.shift is None and assessed.fit.params.automatic:
             short_of = "show in this many rows"
-            if weighs_mistakes(assessed.fit.data.response, assessed.fit.params):
+            if weighs:
                 short_of = "lower the cost of mistakes under this setting"  # yet it may rank well
             message += f" Any pattern in these predictors is too weak to {short_of}."
             # Without a pattern, no setting would find a rare class.

@@ -1,7 +1,7 @@
 """Each voter's weight: its share of the k places, times a function of its distance or rank."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,8 @@ def _weigh_by_rank(
 
     Those from `last_block` on are tied with the k-th.
     """
-    block, before = 0, np.int64(0)  # For a literal, Numba would compile `_optimal_total` twice.
+    block = 0
+    before: Any = np.int64(0)  # For a literal, Numba would compile `_optimal_total` twice.
     while block < len(factors):
         stop = len(factors)
         if block < last_block:

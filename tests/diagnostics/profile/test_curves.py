@@ -136,7 +136,8 @@ def test_support_regresses_each_number_on_the_rest_with_few_rows_or_many(rows):
     values = np.random.default_rng(0).normal(size=(rows, 20))
     support = Support(Table(tuple(Field(f"x{j}", "number") for j in range(20)), values), [], 1)
     precision = np.linalg.inv(np.cov(support.points(values).T, bias=True) + 1e-4 * np.eye(20))
-    np.testing.assert_allclose(support._slopes, precision / precision.diagonal(), atol=1e-8)
+    slopes = support._linear._slopes[:, :20]
+    np.testing.assert_allclose(slopes, precision / precision.diagonal(), atol=1e-8)
 
 
 def test_mistakes_get_clear_errors(lots, monkeypatch):
