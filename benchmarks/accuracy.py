@@ -150,16 +150,11 @@ def fit_large(name, rows):
 
 
 def cost(options):
-    chosen, figures = list(tasks(options)), []
+    figures = []
     for name in ("nearwise", "catboost"):
-        start = time.perf_counter()
-        for task in chosen:
-            mean_loss(name, "clean", task)
-        seconds = time.perf_counter() - start
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-            figures.append([seconds, *fresh.submit(fit_large, name, options.rows).result()])
+            figures.append(fresh.submit(fit_large, name, options.rows).result())
     jobs = [
-        f"Fit and predict {len(chosen)} tables, seconds",
         f"Fit {options.rows:,} simulated rows × 20, seconds",
         "Predict 10,000 more, seconds",
         "Their RASE, where the noise is 1",
