@@ -1,5 +1,6 @@
 """``nearwise fit``."""
 
+import sys
 from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -98,6 +99,8 @@ def fit(
             training = training if predictions else training.keeping(names)
             learn = training.prepared()
             training = training if predictions else training.keeping([names[0], *compared])
+            if pyarrow := sys.modules.get("pyarrow"):  # whose pool would keep the freed columns
+                pyarrow.default_memory_pool().release_unused()
             fitted, source = learn(), training.reading
             table = as_frame(source.table, source.place)
             summary = fitted.describe(comparing.compare, segments, table)

@@ -359,6 +359,9 @@ def _rare_class(fits: FitSet, fit: Fit) -> Iterator[Finding]:
     decided = fits.params.threshold is not None or fits.params.costs is not None
     if not response.classes or decided or fit.params.class_weight:
         return
+    totals = fit.data.class_totals(fit.data.weights / fit.data.weights.max())
+    if totals.max() < _COMMON_SHARE * totals.sum():  # which spares predicting
+        return
     predicted = scored_predictions(fits, response)
     weights, actual = predicted.weights / predicted.weights.sum(), predicted.actual
     shares = np.bincount(actual.astype(np.int64), weights)
