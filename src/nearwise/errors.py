@@ -4,7 +4,8 @@ import re
 import shlex
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
 from inspect import currentframe
@@ -12,8 +13,7 @@ from itertools import takewhile
 from traceback import walk_stack
 
 at_command_line = ContextVar("at_command_line", default=False)
-# Where a server gathers one request's notices, since warnings are shared by all its threads.
-collected_notices: ContextVar[list["Notice"] | None] = ContextVar("notices", default=None)
+_collected: ContextVar[list["Notice"] | None] = ContextVar("notices", default=None)
 _KEYWORDS = {"group": "groups", "weight": "sample_weight"}  # where Python spells a flag otherwise
 _KEYWORDS |= {"within_km": "within['km']", "within_days": "within['days']"}
 _KEYWORDS |= dict.fromkeys(("increasing", "decreasing"), "monotonic_cst")
@@ -56,11 +56,22 @@ class Notice(UserWarning):
         return f"{self.finding} {self.remedy}".rstrip()
 
 
+@contextmanager
+def collecting_notices() -> Iterator[list[Notice]]:
+    """Gather this thread's notices in place of warnings, which all a server's threads share."""
+    heard: list[Notice] = []
+    token = _collected.set(heard)
+    try:
+        yield heard
+    finally:
+        _collected.reset(token)
+
+
 def notify(
     kind: str, finding: str, columns: Iterable[str] = (), rows: Iterable[int] = (), remedy: str = ""
 ) -> None:
     """Issue a `Notice`, from the line of the user's code that led to it."""
-    if (heard := collected_notices.get()) is not None:
+    if (heard := _collected.get()) is not None:
         heard.append(Notice(kind, finding, columns, rows, remedy))
         return
     # Python 3.11 lacks the `skip_file_prefixes` of `warnings.warn`.

@@ -124,6 +124,15 @@ def named(names: Sequence[object], most: int = 3) -> str:
     parts = [f"“{name}”" for name in names[:most]]
     if len(names) > most:
         parts.append(f"{len(names) - most:,} more")
+    return joined(parts)
+
+
+def joined(parts: Sequence[str]) -> str:
+    """A list as a sentence gives it.
+
+    >>> joined("a"), joined("abc")
+    ('a', 'a, b and c')
+    """
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 

@@ -28,7 +28,7 @@ from nearwise.app.commands import Order, Text
 from nearwise.app.guards import Access, Guard, decoded, json_response, refusal
 from nearwise.app.rows import typed_value
 from nearwise.app.workspace import Job, Workspace
-from nearwise.errors import InputError, collected_notices
+from nearwise.errors import InputError, collecting_notices
 from nearwise.io import write_table
 from nearwise.model import TableModel
 
@@ -179,9 +179,9 @@ def _in_thread(kind: type, answer: Callable[[Any], Any]) -> Callable[[Request], 
     turn = asyncio.Lock()  # one at a time bounds the memory
 
     def quietly(asked: Any) -> Response:
-        collected_notices.set([])  # the page marks what they would say
         try:
-            return json_response(answer(asked))
+            with collecting_notices():  # the page marks what they would say
+                return json_response(answer(asked))
         except InputError as error:
             return json_response({"error": str(error)}, 422)
 

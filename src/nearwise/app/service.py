@@ -19,7 +19,7 @@ from nearwise.app.guards import Access, Guard, decoded, json_response, refusal
 from nearwise.app.messages import MAX_BYTES, Explain, Predict
 from nearwise.app.openapi import description
 from nearwise.app.rows import RowReader
-from nearwise.errors import InputError, Notice, collected_notices
+from nearwise.errors import InputError, collecting_notices
 from nearwise.io.options import ReadOptions
 from nearwise.model import TableModel
 from nearwise.wording import plain
@@ -104,14 +104,11 @@ class _Answers:
 
 
 def _with_notices(answer: Callable[[Any], dict[str, Any]], asked: Any) -> Response:
-    heard: list[Notice] = []
-    token = collected_notices.set(heard)
     try:
-        content = answer(asked)
+        with collecting_notices() as heard:
+            content = answer(asked)
     except InputError as error:
         return json_response({"error": str(error)}, 422)
-    finally:
-        collected_notices.reset(token)
     # Without the remedies, which are options of the commands.
     notices = {
         n.finding: {"kind": n.kind, "message": n.finding, "columns": n.columns} for n in heard

@@ -12,7 +12,7 @@ from cyclopts import Argument, CoercionError, CycloptsError
 
 from nearwise import params
 from nearwise.cli import console
-from nearwise.errors import InputError, Notice, collected_notices
+from nearwise.errors import InputError, collecting_notices
 
 if TYPE_CHECKING:
     from nearwise.app.commands import Command, Option
@@ -107,11 +107,14 @@ def run_command(words: list[str], progress: Callable[..., None]) -> dict[str, An
     from nearwise.cli import app
 
     printed, error = io.StringIO(), ""
-    heard: list[Notice] = []
-    collected_notices.set(heard)
     console.follower.set(progress)
     try:
-        with redirect_stdout(printed), redirect_stderr(io.StringIO()), console.speaking(words):
+        with (
+            collecting_notices() as heard,
+            redirect_stdout(printed),
+            redirect_stderr(io.StringIO()),
+            console.speaking(words),
+        ):
             app(words, exit_on_error=False, print_error=False)
     except CoercionError as mistake:  # whose own message names Python's types
         argument, token = mistake.argument, mistake.token

@@ -8,7 +8,7 @@ from nearwise.data.clocks import DAY, local_clock
 from nearwise.knn.curves import LearnedEncoder
 from nearwise.knn.terms import CYCLES, INTERACTIONS, YEAR
 from nearwise.learn.fit import Fit
-from nearwise.wording import amount, as_given, percent
+from nearwise.wording import amount, as_given, joined, percent
 
 _UNITS = {"year": YEAR, "month": YEAR / 12, "week": 7 * DAY, "day": DAY, "hour": DAY / 24}
 
@@ -28,7 +28,7 @@ def time_use(fit: Fit, name: str) -> str:
     position = fit.data.table.names.index(name)
     words, zone = "", fit.data.table.fields[position].zone
     if cycles := cycles_of(fit, position):
-        words = "; cycles by " + " and ".join(filter(None, [", ".join(cycles[:-1]), cycles[-1]]))
+        words = f"; cycles by {joined(cycles)}"
         words += f" ({zone})" if zone else ""
     if fit.learned.drift and fit.learned.drift.field == position and (carried := _carried(fit)):
         words += f"; {carried}"

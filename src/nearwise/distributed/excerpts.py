@@ -5,7 +5,7 @@ what a search of the whole table would, so all that is read off the neighbours i
 check needs to know of the table as a whole, it takes from the shards or from the scored sample.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from nearwise.diagnostics.audit.rows import OutcomeChecker
 from nearwise.diagnostics.explain.checks import largest_k_tried
 from nearwise.diagnostics.explain.evidence import Evidence
 from nearwise.diagnostics.explain.explainer import Explainer, Explainers
-from nearwise.diagnostics.explain.without import struck_rows
+from nearwise.diagnostics.explain.without import one_or_many, struck_rows
 from nearwise.diagnostics.per_fit import PerFit
 from nearwise.distributed.partitioned import Partitioned
 from nearwise.distributed.rows import Rows
@@ -97,8 +97,7 @@ class TableExplainer:
         """For queries with these values. `without` and `first` are as for `Explainers.without`."""
         model, ids, struck = self.model, [], np.empty(0, np.int64)
         if without is not None:
-            is_one = isinstance(without, str) or not isinstance(without, Iterable)
-            items = [without] if is_one else list(without)
+            items = one_or_many(without)
             ids = list(map(label_of, items)) if "id" in model.fits.schema.roles else []
             named = Excerpt.of(model, model.model.excerpt(values[:0], 1, ids))
             struck = struck_rows(named, items, first)

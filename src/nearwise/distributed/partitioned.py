@@ -35,7 +35,7 @@ from nearwise.learn import textbook
 from nearwise.learn.cross_validation import OUTER_FOLDS, folds
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet
-from nearwise.learn.nested_cv import OutOfFold, Predictions, join
+from nearwise.learn.nested_cv import OutOfFold, Predictions, join, predict_training_rows
 from nearwise.learn.textbook import Sweep, sweep
 from nearwise.search import Exclusion
 
@@ -229,16 +229,8 @@ class Partitioned:
         """The sample's predictions, each under a k that the other folds chose."""
         if self._whole is not None:
             return scored_predictions(self._whole, self.fit.data.response)
-        parts = []
-        for model, data in self.fold_models():  # all of whose rows may use the rest of the sample
-            estimates = model.estimate_training_rows(data)
-            baseline = np.broadcast_to(model.training.prior, estimates.shape)
-            parts.append(
-                Predictions(
-                    data.rows, data.outcomes, estimates, baseline, data.weights, data.exposures
-                )
-            )
-        return join(parts)
+        # Every row of a fold may use the rest of the sample.
+        return join(predict_training_rows(model, data) for model, data in self.fold_models())
 
     def fold_models(self) -> Iterable[tuple[KNN, Dataset]]:
         """Each fold of the sample, with a model whose k the other folds chose."""

@@ -251,7 +251,12 @@ class OutOfFold:
 
 def predict_out_of_fold(model: KNN, data: Dataset) -> Predictions:
     """Predict training rows from the rows that they may use. One that may use none is dropped."""
-    data = data.take(np.flatnonzero(data.excluded_from(model.data).allows_any()))
+    usable = data.excluded_from(model.data).allows_any()
+    return predict_training_rows(model, data.take(np.flatnonzero(usable)))
+
+
+def predict_training_rows(model: KNN, data: Dataset) -> Predictions:
+    """Each of these must have a row that it may use."""
     estimates = model.estimate_training_rows(data)
     baseline = np.broadcast_to(model.training.prior, estimates.shape)
     return Predictions(data.rows, data.outcomes, estimates, baseline, data.weights, data.exposures)

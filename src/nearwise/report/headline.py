@@ -10,7 +10,7 @@ import numpy as np
 
 from nearwise.params import LOSSES, PRICING_SCORES
 from nearwise.report.blocks import Bar, Bars, Highlight, TableBlock, Values
-from nearwise.wording import counted, number, percent
+from nearwise.wording import counted, joined, number, percent
 
 
 class Title(NamedTuple):
@@ -117,10 +117,9 @@ def classes_in_words(result: Values) -> str:
             f"“{result['classes'][code]}” ({percent(sizes[code] / sizes.sum())} of rows, "
             f"{percent(missed) if missed else 'none'} of them missed)"
         )
-    listed = f"{', '.join(each[:-1])} and {each[-1]}"
     if len(present) > _MAX_CLASSES:
-        return f"Of {len(present):,} classes, the most common are {listed}."
-    return f"The classes are {listed}."
+        return f"Of {len(present):,} classes, the most common are {joined(each)}."
+    return f"The classes are {joined(each)}."
 
 
 def method_in_words(result: Values) -> str:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from nearwise.report.blocks import Values
-from nearwise.wording import amount, as_given, counted, percent
+from nearwise.wording import amount, as_given, counted, joined, percent
 
 _PAGE_LINES, _LINE_LETTERS = 60, 130  # that fit on A4 and on US Letter
 _FIXED_LINES = 15  # for the headings and the picture
@@ -130,8 +130,7 @@ def _story(sheet: Values) -> str:
     figure, count = _figures(sheet), counted(sheet["count"], "similar past case")
     text = f"It rests on {count}, the “comparables”. "
     if shared := [f"{_shortened(name)} ({_shortened(own)})" for name, own in sheet["shared"]]:
-        traits = " and ".join(filter(None, [", ".join(shared[:-1]), shared[-1]]))
-        text += f"Those that count most have the same {traits}. "
+        text += f"Those that count most have the same {joined(shared)}. "
     overall = f"{figure(sheet['overall']).text} in all {counted(sheet['records'], 'record')}"
     if sheet["is_class"]:
         text += f"Each votes for its own outcome, and {figure(sheet['start']).text} of the vote "

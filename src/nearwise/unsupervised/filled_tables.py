@@ -10,7 +10,7 @@ from narwhals.dependencies import is_into_dataframe
 from nearwise.data.frame import Frame
 from nearwise.data.predictors import read_predictors
 from nearwise.data.table import Table
-from nearwise.errors import InputError, Notice, collected_notices, notify
+from nearwise.errors import InputError, collecting_notices, notify
 from nearwise.params import Params
 from nearwise.unsupervised.imputing import Imputer
 from nearwise.unsupervised.tables import Columns
@@ -74,12 +74,10 @@ class TableImputer:
 
 
 def _predictors(frame: Frame, params: Params) -> Table:
-    heard: list[Notice] = []
-    token = collected_notices.set(heard)
     try:
-        return read_predictors(frame, params, [], {}, np.arange(frame.height)).table
+        with collecting_notices() as heard:
+            return read_predictors(frame, params, [], {}, np.arange(frame.height)).table
     finally:
-        collected_notices.reset(token)
         for each in heard:  # A model can be told to use free text, but that cannot be filled.
             remedy = "" if each.kind == "column_left_out" else each.remedy
             notify(each.kind, each.finding, each.columns, each.rows, remedy)

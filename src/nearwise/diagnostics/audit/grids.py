@@ -87,9 +87,6 @@ class Grids:
         def cells(name: str) -> list[str]:
             return [name, *_cells(self._columns[name], rows, self._spreads[name])]
 
-        def gap(name: str) -> float:
-            return _gap(self._columns[name], rows, self._spreads[name])
-
         outcomes = restore_outcomes(self._response, self._found.outcomes[rows])
         columns = [["Row", *(str(number) for number in self._numbers[rows])]]
         if named in self._columns:
@@ -99,8 +96,13 @@ class Grids:
             columns.append([self._fits.schema.roles["exposure"], *map(as_given, exposures[rows])])
         if self._ids is not None:
             columns.append(["ID", *map(label_of, self._ids[rows])])
-        others = sorted((name for name in self._columns if name != named), key=gap, reverse=True)
-        others = [name for name in others if gap(name)] or others
+        gaps = {
+            name: _gap(column, rows, self._spreads[name])
+            for name, column in self._columns.items()
+            if name != named
+        }
+        others = sorted(gaps, key=gaps.__getitem__, reverse=True)
+        others = [name for name in others if gaps[name]] or others
         columns += map(cells, others[: _MAX_COLUMNS - (named is not None)])
         header, *lines = map(list, zip(*columns, strict=True))
         return {"header": header, "lines": lines}

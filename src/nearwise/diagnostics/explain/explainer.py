@@ -8,8 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from nearwise.data.dataset import Response
-from nearwise.data.sampling import sample_rows
+from nearwise.data.sampling import sample_rows, shuffle_rows
 from nearwise.data.schema import Queries
+from nearwise.data.table import Table
 from nearwise.diagnostics.audit.rows import OutcomeChecker, model_to_audit
 from nearwise.diagnostics.explain.evidence import Evidence, Suspects
 from nearwise.diagnostics.explain.far import FarCheck
@@ -20,6 +21,7 @@ from nearwise.diagnostics.explain.without import struck_rows, without_neighbors
 from nearwise.diagnostics.per_fit import PerFit
 from nearwise.knn.model import QueryBatch
 from nearwise.knn.voters import Detail
+from nearwise.learn.automatic import importances
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import BatchOutput, FitSet, Results
 from nearwise.search import Exclusion
@@ -28,6 +30,7 @@ from nearwise.stats import robust_spread
 
 FLAGS = ("suspect_outcome", "far_from_data", "dominated")
 _DIGITS_ROWS = 1_000  # enough to show how many digits a column needs
+_SAMPLE_ROWS = 2_000  # which show what names a locality, and what the distance heeds
 _NO_ROWS = np.empty(0, np.int64)
 
 
@@ -108,6 +111,18 @@ class Explainer:
         values = self.fit.knn.data.table.values
         present = (x[~np.isnan(x)] for x in values[sample_rows(_DIGITS_ROWS, values)].T)
         return [robust_spread(column) if len(column) else 0.0 for column in present]
+
+    @cached_property
+    def sample(self) -> Table:
+        """Some training rows, in an order that follows their content."""
+        table = self.fit.knn.data.table
+        return table.take(shuffle_rows(table.values)[:_SAMPLE_ROWS])
+
+    @cached_property
+    def by_importance(self) -> list[str]:
+        """The predictors, with those that the distance heeds most first."""
+        shares = importances(self.fit.learned.encoder, self.sample)
+        return [self.sample.names[j] for j in np.argsort(-shares.round(9), kind="stable")]
 
     @cached_property
     def decorrelation(self) -> np.ndarray:

@@ -6,17 +6,14 @@ from typing import Any
 import numpy as np
 
 from nearwise.data import geohash
-from nearwise.data.sampling import shuffle_rows
 from nearwise.data.table import Table
 from nearwise.diagnostics.explain.neighbors import value_names
 from nearwise.diagnostics.explain.sentences import Case
-from nearwise.learn.automatic import importances
 from nearwise.wording import amount, as_given, counted, kilometres, percent
 
 _FACTS = 24  # columns, which fill about three lines
 _SHARED, _MIN_AGREEMENT = 4, 0.75  # columns in a sentence, and the weight that must agree in each
 _MIN_BLANK = 0.1  # of the weight; from here on, gaps may account for an adjustment
-_SAMPLE_ROWS = 2_000  # which show what names a locality, and what the distance heeds
 _MIN_PAIRED = 0.5  # of the rows must share their level, or it names a row and not an area
 _MAX_LOCAL_SPREAD = 0.5  # of the km between any two rows; more, and a level is not a locality
 
@@ -24,7 +21,7 @@ _MAX_LOCAL_SPREAD = 0.5  # of the km between any two rows; more, and a level is 
 def facts(case: Case, texts: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The case's values, in the table's order. `texts` has those that the model cannot show."""
     fields, by = case.fits.table.fields, case.fits.schema.by
-    heeded = set(_by_importance(case)[:_FACTS])
+    heeded = set(case.explainer.by_importance[:_FACTS])
     found = {name: as_given(text) for name, text in texts.items() if text is not None}
     if by and case.query.groups is not None and case.query.groups[0] >= 0:
         found[by.name] = as_given(by.restore(case.query.groups)[0])
@@ -37,10 +34,10 @@ def facts(case: Case, texts: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 def shared_values(case: Case) -> list[tuple[str, str]]:
     """What the case has in common with most comparables but not with most rows, by importance."""
-    found, table = case.neighbors, _sample(case)
+    found, table = case.neighbors, case.explainer.sample
     listed = np.array([row is not None for row in found["row"]])
     shared = []
-    for name in _by_importance(case):
+    for name in case.explainer.by_importance:
         (field, held), value = table.column(name), case.query.values[0, [table.names.index(name)]]
         if field.width or field.kind == "place" or field.restore(value)[0] is None:
             continue
@@ -57,7 +54,7 @@ def where_and_when(case: Case) -> list[str]:
     times = [field.name for field in fields if field.name == time]
     dates = [field.name for field in fields if field.kind == "date"]
     return [
-        *(_locality(_sample(case), places[0]) if places else []),
+        *(_locality(case.explainer.sample, places[0]) if places else []),
         *places,
         *(times or dates)[:1],
     ]
@@ -80,17 +77,6 @@ def _locality(table: Table, place: str) -> list[str]:
             if paired.mean() >= _MIN_PAIRED and km[paired].mean() < _MAX_LOCAL_SPREAD * usual:
                 spreads[field.name] = km[paired].mean()
     return sorted(spreads, key=spreads.__getitem__)[:1]
-
-
-def _sample(case: Case) -> Table:
-    """In an order that follows the rows' content."""
-    table = case.fit.knn.data.table
-    return table.take(shuffle_rows(table.values)[:_SAMPLE_ROWS])
-
-
-def _by_importance(case: Case) -> list[str]:
-    shares = importances(case.fit.learned.encoder, _sample(case))
-    return [case.fits.table.names[j] for j in np.argsort(-shares.round(9), kind="stable")]
 
 
 def neighbor_values(case: Case, column: str) -> np.ndarray:

@@ -16,10 +16,14 @@ from nearwise.params import invalid, is_whole
 from nearwise.wording import counted
 
 
+def one_or_many(given: Any) -> list[Any]:
+    """`without` takes a single row or ID, as well as several."""
+    return [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+
+
 def struck_rows(fits: FitSet, given: Any, first: int) -> np.ndarray:
     """Positions in the training table, from IDs if it has any, or else numbers from `first`."""
-    is_one = isinstance(given, str) or not isinstance(given, Iterable)
-    items = [given] if is_one else list(given)
+    items = one_or_many(given)
     if "id" not in fits.schema.roles:
         last = fits.n_rows - 1 + first
         numbers = [int(n) if isinstance(n, str) and n.isdecimal() else n for n in items]
