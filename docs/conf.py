@@ -16,6 +16,12 @@ napoleon_use_ivar = True  # or an attribute that is also a property is listed tw
 napoleon_use_param = napoleon_use_rtype = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
+add_module_names = False
+autodoc_default_options = {
+    "members": True,
+    "inherited-members": "BaseEstimator,_MetadataRequester,_SetOutputMixin,BaseException",
+    "exclude-members": "set_fit_request,set_score_request,set_predict_request,set_transform_request",
+}
 
 
 def as_plain_text(app, what, name, member, options, lines):
