@@ -164,7 +164,7 @@ def _find_copies(
     ids: Iterable[np.ndarray],
     roles: Sequence[np.ndarray],
 ) -> np.ndarray | None:
-    """(n,) keys that copies share, if the `judged` rows have many. See docs/validation.md."""
+    """(n,) keys that copies share, if the `judged` rows have many."""
     predictors = hash_rows(values)
     rows, y = _paired(predictors, outcomes), outcomes[judged]
     if not _are_many(rows[judged], y):

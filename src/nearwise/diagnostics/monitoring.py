@@ -250,7 +250,7 @@ def _unit_ratio(old: np.ndarray, new: np.ndarray) -> float:
 class DriftReport:
     """How new rows differ from the training rows. A model's ``drift`` returns it.
 
-    It prints as sentences. docs/drift.md explains the tests.
+    It prints as sentences.
 
     Attributes
     ----------
@@ -260,7 +260,8 @@ class DriftReport:
         Whether any column has shifted, or the outcomes show the model to be off.
     columns : table
         A line per column, those with most effect first: `column`, `shifted`, the `kind` of change,
-        its `effect` on predictions, and the `finding` in words.
+        the `finding` in words, and its `effect`: the mean move in a prediction or a probability
+        when that column alone is put back as it was in training.
     outcomes : dict or None
         If there are outcomes: their `bias`, `coverage`, the score's `value` and the `expected`
         scores, and as `alarms` the names of those that are amiss.

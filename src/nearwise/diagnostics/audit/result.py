@@ -22,19 +22,7 @@ Columns = dict[str, np.ndarray]
 class Audit:
     """What is doubtful in a training table. A model's ``audit`` returns it; it prints as sentences.
 
-    The tables are in the dataframe library that the model was fitted with. docs/audit.md describes
-    their columns.
-
-    Parameters
-    ----------
-    fits : FitSet
-        The fitted model.
-    response : Response
-        The response to audit.
-    library : str, default "polars"
-        The dataframe library of the tables.
-    first : int, default 0
-        The number of the first row.
+    The tables are in the dataframe library that the model was fitted with.
 
     Attributes
     ----------
@@ -44,23 +32,6 @@ class Audit:
         One sentence with the counts of rows and of flagged rows.
     sections : dict of str to list of str
         The findings as sentences, by the question that they answer.
-    rows : table
-        A line per input row, in training order, with its scores, flags and reason.
-    columns : table
-        A line per predictor, with its inflation, missing values, flag and reason.
-    duplicates : table
-        A line per row whose predictors recur with another outcome. The rows of a set are together,
-        and share a ``first_row``.
-    review : table
-        A line per flag. Doubtful outcomes come first, labels grouped by pair of classes; then
-        isolated rows, grouped by column.
-
-    Methods
-    -------
-    row_columns()
-        `rows` as a dict of NumPy arrays.
-    review_columns()
-        `review` as a dict of NumPy arrays.
     """
 
     def __init__(
@@ -77,12 +48,27 @@ class Audit:
 
     @cached_property
     def rows(self) -> Any:
-        """A table with a line per input row."""
+        """A line per input row, in training order. In every score, higher is more suspect.
+
+        - `row`, `id`, `outcome`: the row's number, its ID and its outcome.
+        - `suggested`: the likeliest class, or the typical amount for such a row.
+        - `outcome_score`: for a label, 0 to 1, where above 0.5 another class is likelier. For an
+          amount, about its distance from `suggested` in standard deviations of the residuals.
+        - `isolation_score`: how far its nearest rows are. A typical row has 1.
+        - `influence`: how far its removal moves the other rows' unadjusted predictions, in all.
+        - `outcome_flag`, `isolation_flag`, `flag`, `reason`: each kind of flag, either, and why.
+          Flags adapt to the table, so they are no fixed cut of the scores.
+        - `column`: the predictor in which it differs most from its nearest rows.
+        - `conflicting_duplicate`: whether its predictors recur with another outcome.
+        """
         return result_table(self.row_columns(), self._library)
 
     @cached_property
     def review(self) -> Any:
-        """A table with a line per flag."""
+        """A line per flag, with the `row`, the `column` in question, `suggested` and a `reason`.
+
+        Doubtful outcomes come first, with labels by pair of classes; then isolated rows, by column.
+        """
         columns = self.review_columns()
         if not len(columns["row"]):  # with no line, nothing else says that these are text
             columns |= dict.fromkeys(("problem", "column", "reason"), np.empty(0, str))
@@ -90,7 +76,7 @@ class Audit:
 
     @cached_property
     def duplicates(self) -> Any:
-        """A table with a line per row whose predictors recur with another outcome."""
+        """A line per row whose predictors recur with another outcome. A set shares `first_row`."""
         conflicts = self._rows.conflicts
         rows = np.flatnonzero(conflicts >= 0)
         rows = rows[np.argsort(conflicts[rows], kind="stable")]
@@ -103,7 +89,18 @@ class Audit:
 
     @cached_property
     def columns(self) -> Any:
-        """A table with a line per predictor."""
+        """A line per predictor, with a `flag` and a `reason` if there is a finding.
+
+        - `inflation`, `inflating_rows`: how many times a few far values multiply the standard
+          deviation, and their rows.
+        - `changed_by_inflation`: the share of standardised neighbours that those rows change.
+        - `changed_if_robust`, `changed_if_unscaled`: the share that change under robust scaling of
+          the whole table, and under none.
+        - `missing`, `missing_predicts_outcome`: the blanks, and whether the outcome differs there.
+        - `constant`: whether the column adds nothing.
+        - `concentration`: the nearest row's distance over a typical row's, for the whole table.
+          From 0.7, "nearest" means little.
+        """
         found, count = self._columns, len(self._columns.missing)
         factors, changes, culprits = np.ones(count), np.full(count, np.nan), np.empty(count, object)
         for position in range(count):

@@ -1,6 +1,6 @@
 """Two tables about predictions: their flags with the reasons, and what other rules would give.
 
-docs/explain.md describes the columns.
+`Explanation.checks` and `Explanation.what_if` describe the columns.
 """
 
 import numpy as np

@@ -30,43 +30,7 @@ NEIGHBORS_SHOWN = 10  # lines in the grid under a query
 class Explanation:
     """Predictions with their reasons. It prints as sentences.
 
-    Each table is worked out when it is first read. docs/explain.md describes their columns.
-
-    Parameters
-    ----------
-    fits : FitSet
-        The fitted model.
-    response : Response
-        The response to explain.
-    queries : Queries
-        The rows to predict.
-    own : ndarray of shape (queries,), optional
-        The training row that each query is, to leave out.
-    first : int, default 0
-        The number of the first row.
-    rows : ndarray, optional
-        The positions of the queries to explain. By default, all.
-    most : int, optional
-        The most neighbours to list for a query.
-    frame : Frame, optional
-        What the queries were read from, which supplies labels that training lacked.
-    library : str, default "polars"
-        The dataframe library of the tables.
-    explainers : Explainers, optional
-        The model's, so that its explanations share their preparation.
-    changes : dict, optional
-        Values by column, which take the place of every query's own.
-
-    Attributes
-    ----------
-    neighbors : table
-        A line per query and neighbour.
-    adjustments : table
-        A line per neighbour and item; for classes, per step from the vote to the probability.
-    checks : table
-        A line per query.
-    what_if : table
-        A line per query and rule.
+    A model's `explain` returns it. Each table is worked out when it is first read.
     """
 
     def __init__(
@@ -84,6 +48,11 @@ class Explanation:
         explainers: Explainers | None = None,
         changes: Mapping[str, Any] | None = None,
     ) -> None:
+        """Explain the queries at `rows`, or all, listing up to `most` neighbours of each.
+
+        `own` is the training row that each query is, to leave out, and `first` the number of the
+        first row. `frame` supplies labels that training lacked. `changes` replace values by column.
+        """
         if most is not None and not (is_whole(most) and most >= 1):
             raise invalid("max_listed", most, "a whole number from 1 up")
         rows = np.arange(len(queries.values)) if rows is None else rows
@@ -108,18 +77,80 @@ class Explanation:
 
     @cached_property
     def neighbors(self) -> Any:
+        """A line per query and neighbour, nearest first.
+
+        An amount, or a rate, is the sum of `weight` × `adjusted`.
+
+        - `query`, `rank`: the row of X, and the line's place among its neighbours, from 1.
+        - `row`, `id`, `count`: the training row, its ID, and how many rows the line stands for.
+        - `distance`: in the model's space. It is the sum of the predictors' `part_NAME`.
+        - `weight`: the share of the prediction. None is negative, and a query's add up to 1. A
+          median gives all to the middle outcome, and other robust summaries less to far ones.
+        - `outcome`: the response or the label.
+        - `exposure`, `rate`: the row's exposure or offset, and its `outcome` divided by that.
+        - `capped`: what it votes for, under a cap or as an outlier whose vote is limited.
+        - `adjusted`: its `outcome`, or `rate`, plus its lines in `adjustments`.
+        - `suspect`: whether the audit flags its outcome.
+        - Each predictor's value, as `value_NAME` if its name is taken, and `km` for a place.
+
+        Rows past `max_listed` share a line, or one per class, which has no `row`. It holds their
+        total weight and their means, so the sums hold. Over 250 million cells are refused.
+        """
         return self._table(self._neighbors(self._routes(), self._most))
 
     @cached_property
     def adjustments(self) -> Any:
+        """A line per neighbour and adjustment: `query`, `row`, `item` and `amount`.
+
+        An `item` is a predictor in which the neighbour differs from the query, or one of these.
+        It is numbered, as in `cap_2`, if a predictor has its name.
+
+        - `outlier limit`: limiting an outlier's vote.
+        - `cap`, `cap loading`: cutting the outcome at the cap, and spreading the excess.
+        - `lookalike averaging`: rows that the distance cannot tell apart share their mean trend.
+        - `trend limit`: cutting a trend that multiplies at its largest in training.
+        - `slope limit`: keeping a local fit near the neighbours' outcomes.
+        - `credibility`: shrinking toward the trend's own estimate, or the overall figure.
+        - `balance`: keeping the total of the estimates.
+        - `range limit`: keeping the estimate within the range of the training outcomes.
+
+        Effects that multiply are divided in proportion to their logarithms, so no order matters.
+        Rates also have a `factor`. For classes the lines have no `row`, and lead from the predicted
+        class's share of the vote to its probability: `credibility`, `calibration`, each predictor,
+        `label noise` and `exact match`.
+        """
         return self._table(adjustment_columns(self._fits, self._routes(), self._most, self._first))
 
     @cached_property
     def checks(self) -> Any:
+        """A line per query. For classes, the figures are about the predicted class.
+
+        - `prediction`, `probability`: as `predict` and `predict_proba` give them.
+        - `far_from_data`, `suspect_outcome`, `dominated`: the three flags.
+        - `neighbors`, `effective_neighbors`: the rows that vote, and 1 / Σ w² over their shares.
+        - `neighborhood`, `correction`: their unadjusted mean or vote, and the prediction less that.
+        - `standard_error`: of their weighted mean, or of the rate.
+        - `credibility`: the share of an amount's estimate that comes from the neighbours.
+        - `suspect_weight`: the share of the vote of those that the audit flags.
+        - `distant`, `distance`, `distance_limit`: whether the fifth nearest row (the k-th, if k is
+          smaller) lies past the limit, and both figures.
+        - `outside`: the first column whose value is out of range or unseen.
+        - `influential_row`, `influential_id`, `influential_weight`: the neighbour whose removal
+          moves the prediction most.
+        - `prediction_without`, `probability_without`: the result when the next row takes its place.
+          The distance and trend stay as they are, so a refit without it can move further.
+        - `claims`, `exposure`, `rate`: the neighbours' totals. Under unequal weights, those of
+          equal votes that would be as steady.
+        """
         return self._table(self._checks)
 
     @cached_property
     def what_if(self) -> Any:
+        """A line per query and `rule`, with `k`, `prediction` and, for classes, `probability`.
+
+        The rules are the `model`; the same neighbours' unadjusted `mean` or `vote`, `1/d` and
+        `median`; and the model's own rule at `k=1`, 3, 5, half its k and twice its k.
+        """
         return self._table(what_if_columns(self._routes()))
 
     def sentences(self, position: int = 0) -> list[str]:

@@ -36,7 +36,7 @@ _BLOCK_CELLS = 1 << 20  # encoded at a time, which bounds the memory of a wide t
 def neighbor_columns(
     fits: FitSet, routes: list[Route], most: int | None, first: int, suspects: bool = True
 ) -> Columns:
-    """A line per neighbour, nearest first. docs/explain.md describes the columns.
+    """A line per neighbour, nearest first. `Explanation.neighbors` describes the columns.
 
     Past `most` rows a query, the rest are pooled into one line, or one for each class. `first` is
     the number of the first row. Only `suspects` takes an audit of the neighbours.
@@ -90,7 +90,7 @@ def neighbor_columns(
 def adjustment_columns(
     fits: FitSet, routes: list[Route], most: int | None, first: int, numbered: bool = False
 ) -> Columns:
-    """A line per neighbour and item, or for classes per step. docs/explain.md has the columns.
+    """A line per neighbour and item, or for classes per step, as `Explanation.adjustments`.
 
     If `numbered`, "line" is the neighbour's place among those of its query.
     """

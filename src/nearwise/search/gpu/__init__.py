@@ -2,7 +2,7 @@
 
 `devices` finds a card. `card` holds the points in float16 and lists each query's candidates, with
 the `kernels` and under the `bounds`. `searching` hands those to the CPU's ranking, so the answers
-are the CPU's own. docs/scale.md derives the bound.
+are the CPU's own. docs/search.md derives the bound.
 """
 
 import re

@@ -1,6 +1,6 @@
 """Rounding to float16, and what a rounded score proves about a distance.
 
-docs/scale.md derives the two inequalities used here. Distances are in quantized units.
+docs/search.md derives the two inequalities used here. Distances are in quantized units.
 """
 
 from math import expm1, inf, sqrt
