@@ -35,6 +35,7 @@ from nearwise.search.sphere import require_degrees
 from nearwise.threads import require_polars_threads
 
 _MAX_SPARSE_CELLS = 2**28  # 2 GiB once dense
+MAX_SPARSE_WIDTH = 1000  # beyond this, sparse products are faster than our search of dense rows
 _READERS = {"pandas": from_pandas, "polars": from_polars, "pyarrow": from_arrow}
 # Cells of these types are the whole truth about a level, or a number. A float is not, for a level:
 # it may have been a float32.
@@ -156,11 +157,7 @@ class Frame:
         if self._records and set(self.names) == set(names):  # keys come in any order
             return self
         if not (named and self.named):
-            if len(self.names) != len(names):
-                raise InputError(
-                    f"X has {len(self.names)} features, but nearwise is expecting {len(names)} "
-                    "features as input. Without column names on both, columns match by position."
-                )
+            require_width(len(self.names), len(names))
             self.names = list(names)
             self._positions = {name: position for position, name in enumerate(names)}
         return self
@@ -252,6 +249,14 @@ class Frame:
             numbers = numbers[:, [self._positions[name] for name in names]]
         refuse_infinite(names, numbers, self.place)
         return numbers
+
+
+def require_width(width: int, expected: int) -> None:
+    if width != expected:
+        raise InputError(
+            f"X has {width} features, but nearwise is expecting {expected} features as input. "
+            "Without column names on both, columns match by position."
+        )
 
 
 def _plain_value(cell: Any, field: Field) -> float | None:
@@ -380,12 +385,19 @@ def _names(labels: list[Any]) -> list[str]:
     return names
 
 
+def fits_when_dense(matrix: Any) -> bool:
+    return math.prod(matrix.shape) <= _MAX_SPARSE_CELLS
+
+
 def _array(data: Any) -> np.ndarray:
     if hasattr(data, "toarray"):  # sparse, as scikit-learn's OneHotEncoder makes by default
-        if math.prod(data.shape) > _MAX_SPARSE_CELLS:
+        if not fits_when_dense(data):
             raise InputError(
-                f"This sparse matrix of shape {data.shape} is too large to make dense, which the "
-                "search needs. Pass the columns from before their encoding instead."
+                f"This sparse matrix of shape {data.shape} is too large to make dense, which this "
+                "model, setting or method needs. Give an automatic model the text and categories "
+                "from before their encoding, or put TruncatedSVD(100) before it. KNNClassifier and "
+                "KNNRegressor predict from the matrix as it is, and can be pickled, under the "
+                "euclidean, manhattan or cosine metric with no scaling."
             )
         data = data.toarray()
     if nw.dependencies.is_pandas_series(data):

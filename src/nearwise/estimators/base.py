@@ -13,13 +13,13 @@ from sklearn.utils import Tags, check_random_state
 
 from nearwise.errors import InputError
 from nearwise.estimators.documenting import DEFAULT, methods_documented
-from nearwise.model import TableModel
+from nearwise.model import SparseModel, TableModel
 from nearwise.params import Params, Task, invalid, is_whole, one_of
 
 if TYPE_CHECKING:
     from nearwise.model import Audit, DriftReport, Explanation
 
-_COMPUTED_ON_USE = ("scores_", "training_predictions_", "feature_importances_")
+_COMPUTED_ON_USE = ("scores_", "training_predictions_", "feature_importances_", "_model")
 _ONLY_IN_SCIKIT_LEARN = {
     "metric_params": "use p for a power and feature_weights for columns' weights; "
     "metric='mahalanobis' estimates its own covariance",
@@ -111,7 +111,8 @@ class BaseKNN(BaseEstimator):
             given["weights"] = "uniform"
         if not is_whole(self.random_state):
             given["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
-        self._fitted = TableModel.fit(X, y, Params.given(self._task, self._automatic, given))
+        params = Params.given(self._task, self._automatic, given)
+        self._fitted = SparseModel.fit(X, y, params) or TableModel.fit(X, y, params)
         return self
 
     def add_rows(
@@ -125,7 +126,7 @@ class BaseKNN(BaseEstimator):
     ) -> Self:
         """Make more rows neighbours, without learning again. A notice says when a refit is due.
 
-        k, a learned distance and the calibration stay as they are: see docs/updating.md. After an
+        k, a learned distance and the calibration stay as they are: see docs/in-use.md. After an
         error, the model is as it was.
 
         Parameters
@@ -159,7 +160,7 @@ class BaseKNN(BaseEstimator):
         array of shape (n_rows,) or (n_rows, n_targets)
             Amounts or labels. A Dask dataframe gives a lazy Dask series.
         """
-        return self._model.predict(X)
+        return self._predictor.predict(X)
 
     def kneighbors(
         self,
@@ -187,7 +188,7 @@ class BaseKNN(BaseEstimator):
         rows : array of shape (n_rows, k)
             Positions in the training table.
         """
-        distances, rows = self._model.kneighbors(X, n_neighbors, target)
+        distances, rows = self._predictor.kneighbors(X, n_neighbors, target)
         return (distances, rows) if return_distance else rows
 
     def evaluate(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> dict[str, Any]:
@@ -331,7 +332,7 @@ class BaseKNN(BaseEstimator):
     def audit(self, *, target: str | None = None) -> "Audit":
         """Look through the training table for doubtful outcomes and predictor outliers.
 
-        It changes neither the table nor the model. docs/audit.md explains the scores and flags.
+        It changes neither the table nor the model. docs/trust.md explains the scores and flags.
 
         Returns
         -------
@@ -477,6 +478,8 @@ class BaseKNN(BaseEstimator):
         ----------
         levels : list of float, default (0, 0.05, 0.1, 0.2)
             The shares of the rows to give a wrong label, an extreme outcome or an extreme cell.
+            "labels" swaps in another class or row's amount, "responses" adds 5 to 15 quartile
+            spreads, and "predictors" adds 50 to 150 to one cell.
         max_rows : int, default 5000
             A larger table is sampled.
         relearn : bool, default True
@@ -617,12 +620,12 @@ class BaseKNN(BaseEstimator):
 
     @property
     def n_neighbors_(self) -> Any:
-        ks = self._model.n_neighbors
+        ks = self._predictor.n_neighbors
         return ks[0] if len(set(ks)) == 1 else np.array(ks)
 
     @property
     def scores_(self) -> Any:
-        return self._model.scores_by_k()
+        return self._predictor.scores_by_k()
 
     @property
     def training_predictions_(self) -> np.ndarray:
@@ -630,16 +633,22 @@ class BaseKNN(BaseEstimator):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self._model.schema.inputs)
+        return self._predictor.n_inputs
 
     @property
     def feature_names_in_(self) -> np.ndarray:
-        if not self._model.schema.named:
+        if (names := self._predictor.input_names) is None:
             raise AttributeError("The training table had no column names.")
-        return np.array(self._model.schema.inputs, dtype=object)
+        return np.array(names, dtype=object)
 
     @property
     def _model(self) -> TableModel:
+        model = self._predictor
+        return model.dense if isinstance(model, SparseModel) else model
+
+    @property
+    def _predictor(self) -> TableModel | SparseModel:
+        """The model, for whatever a wide sparse matrix need not be made dense for."""
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fitted
@@ -654,7 +663,8 @@ class BaseKNN(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
         if self.__sklearn_is_fitted__():
-            self._fitted = TableModel.loads(state["_fitted"])
+            kind = SparseModel if "sparse" in state["_fitted"] else TableModel
+            self._fitted = kind.loads(state["_fitted"])
 
     def __dir__(self) -> list[str]:
         """scikit-learn's diagram reads every attribute that is listed, so the costly are not."""
@@ -673,14 +683,11 @@ class BaseKNN(BaseEstimator):
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """What a notebook shows: scikit-learn's diagram, under a summary once fitted."""
         bundle = super()._repr_mimebundle_(**options)
-        if (
-            "text/html" in bundle
-            and self.__sklearn_is_fitted__()
-            and not self._model.is_partitioned
-        ):
+        model = vars(self).get("_fitted")
+        if "text/html" in bundle and isinstance(model, TableModel) and not model.is_partitioned:
             from nearwise.report.notebook import display
 
-            bundle["text/html"] = display(self._model, type(self).__name__) + bundle["text/html"]
+            bundle["text/html"] = display(model, type(self).__name__) + bundle["text/html"]
         return bundle
 
     def _repr_html_(self) -> str | None:
@@ -714,7 +721,7 @@ class BaseRegressor(RegressorMixin, BaseKNN):
         float
             R², over the rows that have an outcome.
         """
-        actual, predicted, weights = self._model.truths_and_predictions(X, y, sample_weight)
+        actual, predicted, weights = self._predictor.truths_and_predictions(X, y, sample_weight)
         return float(r2_score(actual, predicted, sample_weight=weights))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> np.ndarray:
@@ -879,7 +886,7 @@ class BaseClassifier(ClassifierMixin, BaseKNN):
         float
             Of the rows that have an outcome, the share with every target right.
         """
-        actual, predicted, weights = self._model.truths_and_predictions(X, y, sample_weight)
+        actual, predicted, weights = self._predictor.truths_and_predictions(X, y, sample_weight)
         return float(np.average((actual == predicted).all(axis=1), weights=weights))
 
     def predict_proba(self, X: Any) -> Any:
@@ -890,7 +897,7 @@ class BaseClassifier(ClassifierMixin, BaseKNN):
         array of shape (n_rows, n_classes)
             Ordered as `classes_`; a list of such arrays for several targets.
         """
-        return _one_or_all(self._model.predict_proba(X))
+        return _one_or_all(self._predictor.predict_proba(X))
 
     def predict_set(self, X: Any, level: float = 0.9) -> Any:
         """Give each row a conformal set that holds its class with probability `level` or more.
@@ -915,7 +922,7 @@ class BaseClassifier(ClassifierMixin, BaseKNN):
 
     @property
     def classes_(self) -> Any:
-        return _one_or_all([np.array(response.classes) for response in self._model.responses])
+        return _one_or_all([np.array(response.classes) for response in self._predictor.responses])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

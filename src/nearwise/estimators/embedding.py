@@ -63,8 +63,8 @@ class Embedding(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseKNN):
         check_mode(mode)
         distances, rows = self.kneighbors(X, n_neighbors, target=target)
         offsets = np.arange(len(rows) + 1) * rows.shape[1]
-        return graph(distances, rows, offsets, self._model.n_table_rows, mode)
+        return graph(distances, rows, offsets, self._predictor.n_table_rows, mode)
 
     @property
     def _n_features_out(self) -> int:
-        return self._model.n_coordinates
+        return self._predictor.n_coordinates

@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearwise.errors import InputError, notify
 from nearwise.estimators.graphs import check_mode, graph
+from nearwise.model import MAX_SPARSE_WIDTH
 from nearwise.params import invalid
 from nearwise.unsupervised.metrics import is_supported, supported
 from nearwise.unsupervised.outlier_factor import OutlierFactors
@@ -26,7 +27,6 @@ from nearwise.unsupervised.rows import MixedEncoder, RowSearch
 from nearwise.unsupervised.tables import collected, read_mixed
 
 _BY_POWER = {1: "manhattan", 2: "euclidean", inf: "chebyshev"}
-_MAX_SPARSE_WIDTH = 1000  # beyond this, sparse products are faster than our search of dense rows
 _AUTO_OFFSET = -1.5  # the threshold of Breunig et al.
 _COPIES_FACTOR = 1e7  # a factor beyond this comes from neighbours that are all one point
 
@@ -67,7 +67,7 @@ class _OwnSearch(KNeighborsMixin, NeighborsBase):
         metric, given = self._effective_metric()
         if callable(metric) or metric == "pyfunc":
             return False
-        is_wide = issparse(X) and X.shape[-1] > _MAX_SPARSE_WIDTH
+        is_wide = issparse(X) and X.shape[-1] > MAX_SPARSE_WIDTH
         if is_wide and metric in neighbors.VALID_METRICS_SPARSE["brute"]:
             return True
         if is_supported(metric) and (metric != "minkowski" or (given["p"] or 0) >= 1):
