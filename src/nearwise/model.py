@@ -689,12 +689,18 @@ class TableModel:
         level: float = 0.9,
     ) -> Any:
         """A table of the best settings that the data support."""
-        from nearwise.diagnostics.profile.optimum import best_settings, read_goal
+        from nearwise.diagnostics.profile.optimum import best_settings
 
         profiler = self._curves(target).profiler
-        wanted = read_goal(profiler.response, goal, of, lower, upper)
+        wanted = self.goal(goal, of, lower, upper, target)
         case = profiler.case(fixed, strict=True)
         return self._table(best_settings(profiler, wanted, case, count, level))
+
+    def goal(self, goal: Any, of: Any, lower: Any, upper: Any, target: str | None) -> Any:
+        """What `optimize` takes these to ask for: its `aim`, a class's `code`, and `limits`."""
+        from nearwise.diagnostics.profile.optimum import read_goal
+
+        return read_goal(self._whole.response(target), goal, of, lower, upper)
 
     def _curves(self, target: str | None) -> "Curves":
         return self._curves_of(self._whole.response(target).name)

@@ -109,4 +109,4 @@ def test_the_summary_says_which_limits_hold(run, lots):
         "d.csv"
     )
     words = " ".join(run("fit d.csv -t strength --textbook --within-days 90").out.split())
-    assert "Only rows up to 90 days earlier serve." in words
+    assert "Only rows up to 90 days earlier are used." in words

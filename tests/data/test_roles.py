@@ -13,6 +13,8 @@ from sklearn.model_selection import GroupKFold, KFold
 from sklearn.preprocessing import OneHotEncoder
 
 from nearwise import AutoKNNRegressor, InputError, KNNClassifier, KNNRegressor, Notice
+from nearwise.data.roles import looks_like_codes
+from nearwise.data.table import Column, Field
 
 random = np.random.default_rng(0)
 X = pd.DataFrame(random.normal(size=(200, 2)), columns=["a", "b"])
@@ -162,3 +164,11 @@ def test_a_dense_encoding_gets_a_notice_against_scaling_it(output):
     encoder = OneHotEncoder(sparse_output=False).set_output(transform=output)
     with pytest.warns(Notice, match="scale='none'"):
         KNNRegressor(1).fit(encoder.fit_transform(np.arange(200)[:, None] % 20), Y)
+
+
+def test_a_number_named_as_a_count_is_not_suspected_of_holding_codes():
+    counts = ["Bedrooms", "NumFullBath", "n_child", "claim count"]
+    others = ["line", "status", "process", "diagnosis", "rooms type"]
+    values = np.arange(100.0) % 5
+    found = [n for n in counts + others if looks_like_codes(Column(Field(n, "number"), values))]
+    assert found == others

@@ -204,8 +204,8 @@ def test_predict_names_the_widened_rows_and_explain_says_how_far():
     assert [each.message.rows for each in heard if each.message.kind == "widened"] == [(1, 2)]
     why = model.explain(cases)
     assert why.checks["within_km"].to_list()[:2] == [3, 12]
-    assert "Only rows within 3 km serve." in " ".join(why.sentences(0))
-    assert "too few rows are within 3 km, so rows within 12 km" in " ".join(why.sentences(1))
+    assert "It is compared only with cases within 3 km." in " ".join(why.sentences(0))
+    assert "3 km, so it is compared with cases within 12 km" in " ".join(why.sentences(1))
     assert "has no 'lat/lon', so no limit applies" in " ".join(why.sentences(2))
     assert len(model.predict(cases[:0])) == len(model.explain(cases[:0]).checks) == 0
 

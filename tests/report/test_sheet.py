@@ -142,15 +142,51 @@ def test_a_page_says_which_case_it_is_and_where_and_when_the_comparables_were(sa
     assert len(notes["Location"]) == 5 and all("km away" in note for note in notes["Location"])
 
 
-def test_other_differences_and_credibility_are_spelled_out_in_figures(sales, valuer):
+def test_smaller_adjustments_and_credibility_are_spelled_out_in_figures(sales, valuer):
     [page] = pages(valuer, sales[:1])
     steps = table(page, "bridge", "td")
-    why, size, _ = steps["Other differences"]
+    why, size, _ = steps["Smaller adjustments"]
     assert sum(number(part.split()[-1]) for part in why.split("; ")) == number(size)
-    assert set(table(page, "grid", "small")["Other differences"]) <= set(sales.columns)
-    trust, wider = re.search(r"for (\d+)%.* is ([\d,]+),", steps["Wider records"][0]).groups()
+    largest = set(table(page, "grid", "small")["Smaller adjustments"])
+    assert largest and largest <= {f"e.g. {name}" for name in sales.columns}
+    trust, wider = re.search(r"(\d+)%.* suggest ([\d,]+)", steps["Second opinion"][0]).groups()
     assert int(trust) == 100 * 40 / (40 + 10)
     assert number(wider) == pytest.approx(sales["price"][1:].mean(), abs=100)
+
+
+def test_labels_replace_names_and_codes_everywhere_and_move_no_figure(homes):
+    rows = homes.select("band", "area", kind=pl.col("type").replace({"flat": "u:1", "house": "h"}))
+    model = nw.KNNClassifier(9, feature_weights={"kind": 0.01}).fit(rows, "band")
+    labels = {"kind": "Home", "kind:u:1": "unit", ("kind", "h"): "house", "area": "Floor"}
+    labels |= {"band": "Class", "band:hi": "dear", "band:lo": "cheap"}
+    [plain], [worded] = (
+        pages(model, rows=0, changes={"area": 900, "kind": "u:1"}, labels=each)
+        for each in (None, labels)
+    )
+    raw = re.compile(r"\b(kind|u:1|h|area|band|hi|lo)\b")
+    assert raw.search(plain.get_text(" ")) and not raw.search(worded.get_text(" "))
+    assert "'Floor' were 900 and 'Home' were unit" in worded.text
+    assert table(worded, "grid", "span")["Weight"] == table(plain, "grid", "span")["Weight"]
+    for key, message in {"knd": "'kind'", "kind:x": "'u:1'", "area:big": "a number"}.items():
+        with pytest.raises(nw.InputError, match=message):
+            pages(model, rows=0, labels={key: "word"})
+
+
+def test_a_flag_or_a_labelled_number_is_not_averaged(homes):
+    rows = homes.select(
+        "price", "area", pool=(homes["type"] == "house").cast(int), grade=homes["age"] // 30
+    )
+    weights = {"pool": 0.01, "grade": 0.01}
+    model = nw.KNNRegressor(40, summary="linear", feature_weights=weights).fit(rows, "price")
+    [page] = pages(model, rows=0, changes={"pool": 1, "grade": 0}, labels={"grade:0": "new"})
+    steps = table(page, "bridge", "td")
+    assert steps["pool"][0].startswith("“1” here, but “0” in ")
+    assert steps["grade"][0].startswith("“new” here, but something else in ")
+
+
+def test_a_long_fraction_is_rounded(homes, model):
+    [page] = pages(model, homes[:1], changes={"age": 0.249770432})
+    assert table(page, "grid", "small")["age"][0] == "0.2498"
 
 
 def test_a_case_with_a_blank_id_is_named_by_its_row(homes, model):
@@ -208,9 +244,10 @@ def test_the_command_writes_a_sheet_and_asks_what_if(homes, model, tmp_path, mon
     model.save("m")
     homes[:5].write_csv("new.csv")
     homes[:5].drop("age").write_csv("ageless.csv")
-    assert main(["explain", "m", "new.csv", "--output", "s.html"]) == 0
+    assert main(["explain", "m", "new.csv", "--output", "s.html", "--label", "age=Years"]) == 0
     written = BeautifulSoup((tmp_path / "s.html").read_text("utf-8"), "html.parser")
     assert [h1.text for h1 in written.select("h1")] == homes["deed"][:5].to_list()
+    assert "Years" in [dt.text for dt in written.select("dt")]
 
     def predicted(*words):
         capsys.readouterr()

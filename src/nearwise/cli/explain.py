@@ -35,6 +35,7 @@ def explain(
     typed: Annotated[tuple[str, ...], Parameter(name="--set")] = (),
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     interval: float = 0.9,
+    label: tuple[str, ...] = (),
     target: Annotated[str | None, Parameter(alias="-t")] = None,
     max_listed: int | None = None,
     without: Many = (),
@@ -59,6 +60,9 @@ def explain(
         Write a sheet to send, with a page for each case: FILE.html or FILE.xlsx.
     interval
         The share of outcomes that a sheet's range covers.
+    label
+        The words that a sheet shows for a name or a code: COLUMN=TEXT or COLUMN:CODE=TEXT. May be
+        repeated.
     target
         With several targets, which one. By default each.
     max_listed
@@ -75,6 +79,13 @@ def explain(
     if output:
         check_outputs([output], [model, data])
         sheet_kind(output)
+    labels = {key: text for key, _, text in (item.rpartition("=") for item in label)}
+    if "" in labels:
+        raise InputError(
+            f"--label has {labels['']!r}, but must be COLUMN=TEXT or COLUMN:CODE=TEXT."
+        )
+    if labels and not output:
+        raise InputError("--label words a sheet. Add --output FILE.html, or leave it out.")
     if scheduler and not model.is_dir():
         raise InputError(
             f"{model} is a model file, which is explained here. Leave out --scheduler."
@@ -97,7 +108,7 @@ def explain(
         results = [(n, fitted.explain(frame, row or None, n, max_listed, **asked)) for n in names]
         if output:
             with console.progress("Writing"):
-                write_sheets([why for _, why in results], output, interval)
+                write_sheets([why for _, why in results], output, interval, labels)
             console.tell(f"Saved {counted(len(results) * len(results[0][1]), 'page')} to {output}.")
             if "id" not in fitted.schema.roles and (found := fitted.schema.naming):
                 console.tell(

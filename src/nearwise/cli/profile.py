@@ -43,7 +43,7 @@ def profile(
     Parameters
     ----------
     typed
-        COLUMN=VALUE, repeated. Any other column gets its median or its commonest level.
+        COLUMN=VALUE, repeated. Any other column gets its median or its commonest value.
     output
         A .csv, .parquet or .xlsx file to write. By default CSV goes to standard output.
     plot
@@ -95,21 +95,27 @@ def optimize(
     count
         The most answers to give. Default: 5.
     output
-        A .csv, .parquet or .xlsx file to write the answers to.
+        A .csv, .parquet or .xlsx file to write the answers to, or a page to hand on: FILE.html.
     plot
         A .png, .svg or .pdf file to draw the best answer's profile in.
     """
-    fitted, case = _opened(model, machine, fixed, reading, output, plot)
+    page = output if output and output.suffix.lower() == ".html" else None
+    check_outputs([page], [model])
+    fitted, case = _opened(model, machine, fixed, reading, None if page else output, plot)
     from nearwise.io import write_table
 
     wanted: Any = goal
     if goal is not None and (of is not None or fitted.params.task == "regression"):
         with suppress(ValueError):
             wanted = float(goal)
-    best = fitted.optimize(
-        wanted, case, lower=lower, upper=upper, of=of, target=target, count=count, level=interval
-    )
-    if output:
+    asked = {"goal": wanted, "fixed": case, "lower": lower, "upper": upper, "of": of}
+    asked |= {"target": target, "count": count, "level": interval}
+    best = fitted.optimize(**asked)
+    if page:
+        from nearwise.report.settings import write_settings
+
+        write_settings(fitted, best, asked, page)
+    elif output:
         write_table(best, output)
     if json:
         console.say_json({"settings": best})

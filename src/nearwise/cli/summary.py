@@ -69,7 +69,7 @@ def print_summary(summary: dict[str, Any]) -> None:
         _print_wrapped(f"Each prediction of {result['target']!r} is {_basis(result)}.")
         if within := result["method"]["within"]:
             _print_wrapped(
-                f"Only rows {limits_in_words(within)} serve. If too few qualify, the limits are "
+                f"Only rows {limits_in_words(within)} are used. If too few qualify, the limits are "
                 "widened, and predict marks the row as 'widened'."
             )
         if result["model"] == "textbook":  # where k is all that was chosen

@@ -38,6 +38,7 @@ _ROW_NAMES = re.compile(
 _MEASURE = re.compile(r"(n|no|num|number|count|total) .*|.* (per|of) .*|.* (count|length|mm|cm|in)")
 _TIME_WORDS = re.compile(r"t|time|age|(year|quarter|month|week|day|hour|minute|period|cycle)s?")
 _CODE_WORDS = {"code", "type", "class", "region", "group", "category"}
+_COUNTED = re.compile(r"^(n|num|number of|no of) |\bcount$|[a-z]{2}[^\Wisu]s$")  # as "bedrooms"
 
 MIN_LABELS = 10  # fewer distinct values say little about what a column is
 MIN_COUNTER_ROWS = 20  # in fewer, a real quantity may well run 1, 2, 3, ...
@@ -112,8 +113,10 @@ def looks_like_codes(column: Column) -> bool:
     field, values = column
     if field.kind != "number" or len(distinct := _whole_values(values)) < 3:
         return False
-    if {*words_of(field.name)[-1:]} & _CODE_WORDS:
+    if {*(words := words_of(field.name))[-1:]} & _CODE_WORDS:
         return True
+    if _COUNTED.search(" ".join(words)):
+        return False
     consecutive = distinct[0] in (0, 1) and distinct[-1] - distinct[0] == len(distinct) - 1
     return bool(consecutive) and len(distinct) <= min(12, len(values) / 4)
 

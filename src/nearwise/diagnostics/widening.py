@@ -53,10 +53,11 @@ def limit_sentences(fit: Fit, values: np.ndarray, checks: dict[str, float]) -> I
         return
     asked = limits_in_words(within)
     if not checks["widened"]:
-        yield f"Only rows {asked} serve."
+        yield f"It is compared only with cases {asked}."
         return
-    index, reason = cast(WithinIndex, fit.knn.index), f"too few rows are {asked}"
+    index, reason = cast(WithinIndex, fit.knn.index), f"too few cases are {asked}"
     if blank := [field.name for field in index.blank_fields(values[0])]:
-        reason = f"this row has no {' or '.join(map(quoted, blank))}"
+        reason = f"this case has no {' or '.join(map(quoted, blank))}"
     used = limits_in_words({unit: checks.get(f"within_{unit}", np.nan) for unit in UNITS})
-    yield f"Widened: {reason}, so {f'rows {used} serve' if used else 'no limit applies'}."
+    instead = f"it is compared with cases {used}" if used else "no limit applies"
+    yield f"Widened: {reason}, so {instead}."

@@ -302,6 +302,7 @@ class BaseKNN(BaseEstimator):
         level: float = 0.9,
         without: Any = None,
         changes: Any = None,
+        labels: Any = None,
     ) -> None:
         """Write a page for each case, with its estimate, its comparables and the three checks.
 
@@ -319,13 +320,15 @@ class BaseKNN(BaseEstimator):
             Training rows to strike out, as for `explain`.
         changes : dict, optional
             Values by column, to ask what if the rows had these in place of their own.
+        labels : dict, optional
+            The words to show for a column's name or a code: `{"kind": "Home", "kind:h": "house"}`.
         """
         from nearwise.io.files import check_outputs, replacing
         from nearwise.report.sheet import sheet_bytes, sheet_kind
 
         check_outputs([path], [])
         asked = {"rows": rows, "target": target, "without": without, "changes": changes}
-        content = sheet_bytes(self._model, X, sheet_kind(path), level=level, **asked)
+        content = sheet_bytes(self._model, X, sheet_kind(path), level=level, labels=labels, **asked)
         with replacing(path) as file:
             file.write(content)
 
@@ -537,6 +540,7 @@ class BaseKNN(BaseEstimator):
         target: str | None = None,
         count: int = 5,
         level: float = 0.9,
+        page: str | os.PathLike[str] | None = None,
     ) -> Any:
         """Find the best settings, among those that the data support.
 
@@ -554,6 +558,8 @@ class BaseKNN(BaseEstimator):
             Whose probability the goal is about. Of two classes, by default the positive one.
         count : int, default 5
             The most answers to give. Each differs clearly from those before it.
+        page : str or path, optional
+            An HTML file to write as well, which shows a colleague the answers and what backs them.
 
         Returns
         -------
@@ -568,9 +574,14 @@ class BaseKNN(BaseEstimator):
         >>> model.optimize("min", fixed={"x1": 3}).select("x0", "x1", "prediction").row(0)
         (3.0, 3.0, 0.0)
         """
-        return self._model.optimize(
-            goal, fixed, lower=lower, upper=upper, of=of, target=target, count=count, level=level
-        )
+        asked = {"goal": goal, "fixed": fixed, "lower": lower, "upper": upper, "of": of}
+        asked |= {"target": target, "count": count, "level": level}
+        best = self._model.optimize(**asked)
+        if page is not None:
+            from nearwise.report.settings import write_settings
+
+            write_settings(self._model, best, asked, page)
+        return best
 
     def report(
         self,

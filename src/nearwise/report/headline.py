@@ -129,7 +129,8 @@ def method_in_words(result: Values) -> str:
     if method["group_models"]:
         similar = "most similar past rows of its group, its neighbours"
     if method["trend"] or method["shrinkage"]:  # which is toward the trend, if there is one
-        similar += f", blended with {'a smooth trend' if method['trend'] else 'the overall figure'}"
+        wider = "a trend learned from all the rows" if method["trend"] else "the overall figure"
+        similar += f", blended with {wider}"
     source = f"{counted(method['usable_rows'], 'row')}, each treated as new"
     if method["test_rows"]:
         source = f"{counted(scored, 'test row')}, each kept out of fitting"

@@ -27,14 +27,16 @@ def sheet_bytes(
     rows: Any = None,
     target: str | None = None,
     level: float = 0.9,
+    labels: Any = None,
     **asked: Any,
 ) -> bytes:
     """The file, with a page for each case and target. `asked` goes to `TableModel.explain`."""
     targets = [each.name for each in model.responses] if target is None else [target]
-    return pages_of([model.explain(X, rows, name, **asked) for name in targets], kind, level)
+    explanations = [model.explain(X, rows, name, **asked) for name in targets]
+    return pages_of(explanations, kind, level, labels)
 
 
-def pages_of(explanations: Sequence[Any], kind: str, level: float = 0.9) -> bytes:
+def pages_of(explanations: Sequence[Any], kind: str, level: float, labels: Any) -> bytes:
     """The file for explanations of the same cases."""
     from nearwise.report import sheet_layout, sheet_workbook
     from nearwise.report.blocks import fill
@@ -46,14 +48,14 @@ def pages_of(explanations: Sequence[Any], kind: str, level: float = 0.9) -> byte
             f"A file of sheets holds 1 to {MAX_CASES} cases, a page each, but there are "
             f"{count:,}. Say which rows you want."
         )
-    sheets = (why.sheet(position, level) for position in range(count) for why in explanations)
+    sheets = (why.sheet(i, level, labels) for i in range(count) for why in explanations)
     pages = [sheet_layout.page_of(sheet, level) for sheet in sheets]
     if kind == "xlsx":
         return sheet_workbook.workbook(pages)
     return fill("sheet.html", pages=pages).encode(errors="backslashreplace")
 
 
-def write_sheets(explanations: Sequence[Any], path: PathLike, level: float = 0.9) -> None:
-    content = pages_of(explanations, sheet_kind(path), level)
+def write_sheets(explanations: Sequence[Any], path: PathLike, level: float, labels: Any) -> None:
+    content = pages_of(explanations, sheet_kind(path), level, labels)
     with replacing(path) as file:
         file.write(content)

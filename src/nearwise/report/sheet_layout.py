@@ -189,9 +189,10 @@ def _guide(sheet: Values) -> str:
     if sheet["is_class"]:
         return text + "The last row adds up to the share of the vote."
     if any(any(each["amounts"]) for each in sheet["comparables"]):
-        text = f"Read down a column: what is added or taken off to make it like this case. {text}"
-    if any(each["chiefly"] for each in sheet["comparables"]):
-        text += "Of the other differences, the largest is named. "
+        text = (
+            "Read down a column: in grey is what that comparable has, and under it what is added "
+            f"or taken off to make it like this case. {text}"
+        )
     return text + "The last row adds up to the estimate, at its left."
 
 
@@ -218,7 +219,7 @@ def _grid(sheet: Values) -> list[Line]:
             cell = figure(each["amounts"][i], "+") if each["amounts"][i] else Cell()
             notes = [each["values"].get(step["item"], "")]
             if step["item"] is None and cell.text and each["chiefly"]:
-                notes.append(each["chiefly"])
+                notes.append(f"e.g. {each['chiefly']}")
             if (factor := each["factors"].get(step["item"])) is not None:
                 notes.append(f"(× {factor:.2f})")
             cells.append(cell._replace(note=" ".join(notes).strip()))

@@ -60,7 +60,9 @@ def test_an_automatic_model_keeps_its_distance_and_is_left_as_it_was():
         assert len(after.neighbors) >= 6 and after.neighbors["weight"].sum() == pytest.approx(1)
         assert after.checks["prediction"][0] != before.checks["prediction"][0]
         assert_frame_equal(model.explain(case).checks, before.checks)
-    assert "without 2 rows that you struck out: 'S" in " ".join(after.sentences())
+    assert "without 2 cases, struck out on request: 'S" in " ".join(after.sentences())
+    with pytest.raises(nw.InputError, match="Did you mean 'S123'"):
+        model.explain(cases, without="S 123")
 
 
 def test_rows_go_by_number_without_an_id_and_a_training_row_stays_left_out():

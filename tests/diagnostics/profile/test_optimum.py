@@ -29,6 +29,13 @@ def model(lots):
     return nw.AutoKNNRegressor().fit(lots, "y")
 
 
+def test_a_remark_on_one_row_is_neither_typical_nor_a_setting(lots):
+    rows = lots[:60].sort("y").with_columns(note=pl.Series([None] * 58 + ["new gauge", "night"]))
+    model = nw.KNNRegressor(3).fit(rows, "y")
+    assert model._model.typical_case()["note"] is None
+    assert model.optimize("max")["note"].is_null().all()
+
+
 def test_the_known_best_is_found(model, lots):
     best = model.optimize("max")
     assert strength(best)[0] > 99 - 0.03 * np.ptp(strength(lots))

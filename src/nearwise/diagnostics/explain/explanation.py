@@ -186,17 +186,17 @@ class Explanation:
         found = self._neighbors([route], self._most or NEIGHBORS_SHOWN, suspects=False)
         return grid_of(route.explainer, route.queries.values[0], unseen, outcome, found)
 
-    def sheet(self, position: int = 0, level: float = 0.9) -> dict[str, Any]:
+    def sheet(self, position: int = 0, level: float = 0.9, labels: Any = None) -> dict[str, Any]:
         """All that a sheet says of the query at this position, with a range of this level."""
         level, case, (one, route, _) = check_level(level), self.case(position), self._one(position)
         schema, spread = self._fits.schema, self._spread(one, route, level)
-        labels = {name: column[position] for name, column in self._labels.items()} | self._changes
-        names = [labels.get(name) for name in schema.naming]
+        cells = {name: column[position] for name, column in self._labels.items()} | self._changes
+        names = [cells.get(name) for name in schema.naming]
         if self._own is not None and "id" in schema.roles:
             names = list(row_names(self._fits, self._own[one])["id"])
         name = next((each for each in names if each is not None and each == each), None)
-        texts = {f.name: labels.get(f.name) for f in schema.fields if f.kind == "text"}
-        return sheet_of(case, name, texts, self._outcome(one, route), spread[0])
+        texts = {f.name: cells.get(f.name) for f in schema.fields if f.kind == "text"}
+        return sheet_of(case, name, texts, self._outcome(one, route), spread[0], labels)
 
     def case(self, position: int) -> Case:
         """All that is known of the query at this position, for drawing or wording it."""

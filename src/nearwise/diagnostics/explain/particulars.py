@@ -13,6 +13,7 @@ from nearwise.wording import amount, as_given, counted, kilometres, percent
 
 _FACTS = 24  # columns, which fill about three lines
 _SHARED, _MIN_AGREEMENT = 4, 0.75  # columns in a sentence, and the weight that must agree in each
+_MAX_DECIMALS = 4  # of a value that is shown as it was given
 _MIN_BLANK = 0.1  # of the weight; from here on, gaps may account for an adjustment
 _MIN_PAIRED = 0.5  # of the rows must share their level, or it names a row and not an area
 _MAX_LOCAL_SPREAD = 0.5  # of the km between any two rows; more, and a level is not a locality
@@ -24,7 +25,7 @@ def facts(case: Case, texts: Mapping[str, Any]) -> list[tuple[str, str]]:
     heeded = set(case.explainer.by_importance[:_FACTS])
     found = {name: as_given(text) for name, text in texts.items() if text is not None}
     if by and case.query.groups is not None and case.query.groups[0] >= 0:
-        found[by.name] = as_given(by.restore(case.query.groups)[0])
+        found[by.name] = _text(case, by.name, by.restore(case.query.groups)[0])
     for field, value in zip(fields, case.query.values[0], strict=False):
         if field.name in heeded and not (field.width or np.isnan(value)):
             found[field.name] = own_value(case, field.name)
@@ -88,7 +89,7 @@ def value_text(case: Case, column: str, value: Any) -> str:
     position = case.fits.table.names.index(column)
     if case.fits.table.fields[position].kind == "place":
         return "missing" if np.isnan(value) else f"{kilometres(value)} away"
-    return as_given(value, case.explainer.column_spreads[position])
+    return _text(case, column, value, case.explainer.column_spreads[position])
 
 
 def own_value(case: Case, column: str) -> str:
@@ -97,7 +98,20 @@ def own_value(case: Case, column: str) -> str:
     if field.kind == "place" and not np.isnan(value[0]):
         return "{:.3f}, {:.3f}".format(*geohash.decode(value)[0])
     shown = case.unseen.get(column, field.restore(value)[0])
-    return as_given(shown, case.explainer.column_spreads[position])
+    return _text(case, column, shown, case.explainer.column_spreads[position])
+
+
+def _text(case: Case, column: str, value: Any, spread: float = 0.0) -> str:
+    """A value under its label. A long fraction, as from a change of units, is rounded."""
+    if isinstance(value, float) and round(value, _MAX_DECIMALS) != value:
+        return amount(value, spread)
+    return case.labels.level(column, as_given(value, spread))
+
+
+def _is_flag(case: Case, column: str) -> bool:
+    """Whether a number has only two values, such as 0 and 1, whose average would puzzle."""
+    field, values = case.explainer.sample.column(column)
+    return field.kind == "number" and len(np.unique(values[~np.isnan(values)])) == 2
 
 
 def contrast(case: Case, column: str) -> str:
@@ -108,12 +122,13 @@ def contrast(case: Case, column: str) -> str:
     values, weights = neighbor_values(case, column)[listed], found["weight"][listed]
     if field.width or not listed.any():
         return "Its content differs" if field.width else f"{own} here"
-    if field.has_levels:
-        labels = np.array([as_given(value) for value in values])
+    if field.has_levels or case.labels.has_levels(column) or _is_flag(case, column):
+        labels = np.array([_text(case, column, value) for value in values])
         if not (differs := labels != own).any():
-            return f"{own} here"
+            return f"“{own}” here"
         kinds, share = np.unique(labels[differs]), percent(np.average(differs, weights=weights))
-        return f"{own} here, but {kinds[0] if len(kinds) == 1 else 'not'} in {share} of them"
+        theirs = f"“{kinds[0]}”" if len(kinds) == 1 else "something else"
+        return f"“{own}” here, but {theirs} in {share} of them"
     if not (known := ~np.isnan(values)).any():
         return f"{own} here, and missing in them all"
     if field.kind == "date":
@@ -127,4 +142,6 @@ def contrast(case: Case, column: str) -> str:
         mean = amount(round(average, 1 - int(np.floor(np.log10(spread)))), spread)
     blank = np.average(~known, weights=weights)
     gaps = f" (missing in {percent(blank)})" if blank >= _MIN_BLANK else ""
+    if mean == own and len(set(values[known])) > 1:
+        return f"{own} here; they average the same, but some are above and some below{gaps}"
     return f"{own} here, against their average of {mean}{gaps}"

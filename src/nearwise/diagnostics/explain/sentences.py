@@ -10,6 +10,7 @@ from nearwise.data.table import label_of
 from nearwise.diagnostics.explain.bridge import Bridge, bases, bridge_of
 from nearwise.diagnostics.explain.explainer import Explainer
 from nearwise.diagnostics.explain.influence import FAR_MOVE
+from nearwise.diagnostics.explain.labels import Labels
 from nearwise.diagnostics.explain.neighbors import value_names
 from nearwise.diagnostics.explain.votes import Columns
 from nearwise.diagnostics.explain.without import struck_sentences
@@ -23,6 +24,7 @@ from nearwise.wording import amount, as_given, counted, kilometres, percent
 
 _NAMED = 3  # rows or columns in a sentence, so that it stays readable
 _COLUMNS_SHOWN = 6  # in the grid, so that it fits a terminal
+_SLIGHT = 0.001  # of the weight, below which a figure tells a reader nothing
 _EXTREME = 2  # usual spreads from the prediction, past which an outcome stands apart
 
 
@@ -42,6 +44,7 @@ class Case(NamedTuple):
     unchanged: Any  # and the prediction without that
     learned_from: bool  # as in `Route`
     first: int  # the number of the first training row
+    labels: Labels = Labels()
 
     @property
     def fit(self) -> Fit:
@@ -83,8 +86,12 @@ def prediction_text(explainer: Explainer, value: Any) -> str:
 
 
 def _outcome(case: Case, value: Any, text: Callable[[Explainer, Any], str] = outcome_text) -> str:
-    is_class = case.fit.data.response.classes
-    return quoted(label_of(value)) if is_class else text(case.explainer, value)
+    response = case.fit.data.response
+    return _level(case, response.name, value) if response.classes else text(case.explainer, value)
+
+
+def _level(case: Case, column: str, value: Any) -> str:
+    return quoted(case.labels.texts.get((column, as_given(value)), label_of(value)))
 
 
 def _estimate(case: Case, value: Any) -> str:
@@ -131,7 +138,10 @@ def conditions(case: Case) -> Iterator[str]:
     """What was changed, and which rows could be compared with."""
     checks, fit, fits = case.checks, case.fit, case.fits
     if case.changes:
-        changes = (f"{quoted(name)} were {as_given(new)}" for name, new in case.changes.items())
+        changes = (
+            f"{quoted(case.labels.column(name))} were {case.labels.level(name, as_given(new))}"
+            for name, new in case.changes.items()
+        )
         yield (
             f"This is the prediction if {' and '.join(changes)}. As the row stands, it is "
             f"{_estimate(case, case.unchanged)}."
@@ -139,14 +149,16 @@ def conditions(case: Case) -> Iterator[str]:
     yield from time_sentences(fit, case.query.values[0])
     if "by" in fits.schema.roles:
         by = fits.role_field("by")
+        name = quoted(case.labels.column(by.name))
         if fit.group == OVERALL:
-            yield f"This row's {quoted(by.name)} has no model of its own, so all rows serve."
+            yield f"This row's {name} has no model of its own, so it is compared with all rows."
         else:
-            yield f"Only rows whose {quoted(by.name)} is {quoted(by.levels[fit.group])} serve."
+            level = _level(case, by.name, by.levels[fit.group])
+            yield f"It is compared only with cases whose {name} is {level}."
     yield from limit_sentences(fit, case.query.values, checks)
     yield from struck_sentences(fits, case.explainer.struck)
     if len(case.explainer.struck) and fit.params.automatic:
-        yield "What was learned from the records stays as it was."
+        yield "That does not change what each difference is worth."
     if case.left_out:
         also = {"rows": "", "copies": ", with its copies", "groups": ", with its group"}
         also["time"] = ", with later rows"
@@ -289,7 +301,9 @@ def verdicts(case: Case, by_id: bool) -> list[Verdict]:
     if checks["suspect_outcome"]:
         sound = f"Not all: {_suspects(case, by_id)}"
     elif checks["suspect_weight"]:
-        sound = f"Yes. Doubtful ones have only {percent(_suspect_weight(case))} of the weight."
+        weight = _suspect_weight(case)
+        share = f"only {percent(weight)}" if weight >= _SLIGHT else "almost none"
+        sound = f"Yes. Doubtful ones have {share} of the weight."
     row, without = _influential(case, by_id)
     shared = f"Yes. Without the one that matters most, {row}, it would be {without}."
     if checks["dominated"]:
@@ -331,7 +345,7 @@ def _far_reasons(case: Case, past: str = "training") -> str:
             reason = f"is missing, as in no {past} row"
         elif field.has_levels:
             label = field.levels[int(value)] if value >= 0 else case.unseen.get(field.name)
-            level = "a level" if label is None else quoted(label_of(label)) + ","
+            level = "a level" if label is None else _level(case, field.name, label) + ","
             reason = f"is {level} which no {'other ' if case.left_out else ''}{past} row has"
         elif np.isnan(extent.lows[position]):
             continue
@@ -342,7 +356,7 @@ def _far_reasons(case: Case, past: str = "training") -> str:
             three = field.restore(np.array([value, extent.lows[position], extent.highs[position]]))
             texts = [as_given(each, case.explainer.column_spreads[position]) for each in three]
             reason = f"is {texts[0]}, outside the {past} range of {texts[1]} to {texts[2]}"
-        reasons.append(f"{quoted(field.name)} {reason}")
+        reasons.append(f"{quoted(case.labels.column(field.name))} {reason}")
     if checks["distant"]:
         reasons.append("even the most similar rows are unusually unlike it")
     return f"{'; '.join(reasons)}. Treat the prediction as a rough guide." if reasons else ""

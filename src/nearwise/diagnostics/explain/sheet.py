@@ -1,6 +1,6 @@
 """What a sheet says of one case, as plain values that add up as they are printed."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any, cast
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from nearwise.data.table import label_of
 from nearwise.diagnostics.explain.adjustments import meanings
 from nearwise.diagnostics.explain.bridge import Bridge, bases, to_total
+from nearwise.diagnostics.explain.labels import read_labels
 from nearwise.diagnostics.explain.particulars import (
     contrast,
     facts,
@@ -31,24 +32,29 @@ _CLASSES = 5  # whose chances are given
 _MIN_WEIGHT_DECIMALS = 3  # a tenth of a percentage point
 
 
-def sheet_of(case: Case, name: Any, texts: Values, actual: Any, spread: np.ndarray) -> Values:
+def sheet_of(
+    case: Case, name: Any, texts: Values, actual: Any, spread: np.ndarray, words: Any = None
+) -> Values:
     """`spread` is the case's interval, or its classes' probabilities. `actual` may be None.
 
-    `texts` is as for `facts`.
+    `texts` is as for `facts`, and `words` as for `read_labels`.
     """
     response, roles = case.fit.data.response, case.fits.schema.roles
+    fields = [*case.fits.extras.fields, *case.fits.table.fields, response.field]
+    case = case._replace(labels=read_labels(words, fields))
     places = [field.name for field in case.fits.table.fields if field.kind == "place"]
     labels: dict[Any, str] = {}
     if len(places) == 1 and "Location" not in case.fits.table.names:
         labels[places[0]] = "Location"
+    labels |= case.labels.texts
     sheet = {
         "name": f"Row {case.checks['query']}" if name is None else label_of(name),
         "facts": [(labels.get(name, name), text) for name, text in facts(case, texts)],
-        "target": response.name,
-        "actual": None if actual is None else as_given(actual),
+        "target": case.labels.column(response.name),
+        "actual": None if actual is None else _outcome(case, actual),
         "count": int(case.checks["neighbors"]),
         "notes": list(conditions(case)),
-        "exposure_name": " × ".join(case.fits.schema.multipliers),
+        "exposure_name": " × ".join(map(case.labels.column, case.fits.schema.multipliers)),
         "exposure": None if case.query.exposures is None else float(case.query.exposures[0]),
         "is_class": bool(response.classes),
         "checks": [],
@@ -57,8 +63,11 @@ def sheet_of(case: Case, name: Any, texts: Values, actual: Any, spread: np.ndarr
     }
     if response.classes:
         likeliest = np.argsort(-spread, kind="stable")[:_CLASSES]
-        sheet["chances"] = [(as_given(response.classes[c]), float(spread[c])) for c in likeliest]
-        sheet |= {"estimate": as_given(sheet["estimate"]), "chance": case.checks["probability"]}
+        sheet["chances"] = [
+            (_outcome(case, response.classes[c]), float(spread[c])) for c in likeliest
+        ]
+        sheet |= {"estimate": _outcome(case, sheet["estimate"])}
+        sheet["chance"] = case.checks["probability"]
     else:
         sheet |= {"lower": float(spread[0]), "upper": float(spread[1])}
     if not sheet["count"]:
@@ -69,9 +78,12 @@ def sheet_of(case: Case, name: Any, texts: Values, actual: Any, spread: np.ndarr
     others = [item for item in bridge.steps if item not in columns]
     items: list[str | None] = [*columns, None, *others]  # None is the other columns together
     why = meanings(case.fits.table.names) | {c: contrast(case, c) for c in columns}
-    labels |= {None: "Other differences"} | {item: item.capitalize() for item in others}
+    labels |= {item: item.capitalize() for item in others}
+    labels[None] = (
+        "Smaller adjustments" if len(columns) < len(case.fits.table.names) else "Rounding"
+    )
     if (credibility := unused_name("credibility", case.fits.table.names)) in others:
-        labels[credibility] = "Wider records"
+        labels[credibility] = "Second opinion"
         why[credibility] = _credibility_in_words(case, bridge, credibility) or why[credibility]
     prior = case.fit.knn.training.prior[response.decide(spread[None])[0] if response.classes else 0]
     sheet |= {
@@ -98,8 +110,12 @@ def sheet_of(case: Case, name: Any, texts: Values, actual: Any, spread: np.ndarr
     return sheet | _comparables(case, bridge, items, labels)
 
 
+def _outcome(case: Case, value: Any) -> str:
+    return case.labels.level(case.fit.data.response.name, as_given(value))
+
+
 def _others_in_words(case: Case, bridge: Bridge, labels: dict[Any, str]) -> str:
-    """What makes up the other differences, in figures that add up to them."""
+    """What makes up the smaller adjustments, in figures that add up to them."""
     names, sizes = [labels.get(name, name) for name in bridge.unnamed], [*bridge.unnamed.values()]
     if not names:
         return "Rounding"
@@ -122,10 +138,10 @@ def _credibility_in_words(case: Case, bridge: Bridge, item: str) -> str | None:
     amounts = steps["amount"] * case.neighbors["weight"][steps["line"]]
     blend = case.neighbors["weight"] @ case.neighbors["adjusted"] - amounts[later].sum()
     wider = blend + amounts[steps["item"] == item].sum() * trust / (1 - trust)
+    term = "" if case.query.exposures is None else " (their credibility)"  # as actuaries say
     return (
-        f"A few cases can mislead, so they count for {percent(trust)} (their “credibility”). The "
-        f"rest is {bridge.text(wider * 10.0**bridge.decimals)}, which all the records suggest "
-        "for this case"
+        f"A few cases can mislead, so they decide only {percent(trust)}{term}. The rest comes from "
+        f"all the records, which suggest {bridge.text(wider * 10.0**bridge.decimals)} for this case"
     )
 
 
@@ -138,7 +154,9 @@ def _columns_shown(case: Case, room: int) -> list[str]:
     sizes = np.abs(steps["amount"])
     if not case.fit.data.response.classes:
         sizes = sizes * found["weight"][steps["line"]]
-    moves = {name: sizes[steps["item"] == name].sum() for name in names}
+    moves = defaultdict[str, float](float)
+    for item, size in zip(steps["item"].tolist(), sizes.tolist(), strict=True):
+        moves[item] += size
     ranked = sorted(names, key=lambda n: (-moves[n], -(found[f"part_{n}"] @ found["weight"])))
     placing = where_and_when(case)
     others = [name for name in ranked if name not in placing]
@@ -193,7 +211,7 @@ def _comparables(
 def _chiefly(
     case: Case, lines: list[int], shares: np.ndarray, items: list[Any], labels: dict[Any, str]
 ) -> str:
-    """The column that adds most to these lines' other differences, in their direction."""
+    """The column that adds most to these lines' smaller adjustments, in their direction."""
     steps, weights = case.adjustments, np.zeros(len(case.neighbors["weight"]))
     weights[lines], totals = shares, Counter[str]()
     for item, line, size in zip(steps["item"], steps["line"], steps["amount"], strict=True):
@@ -219,7 +237,7 @@ def _comparable(case: Case, line: int, columns: list[str]) -> Values:
     return {
         "factors": {item: float(factor) for item, factor in factors if not np.isnan(factor)},
         "name": f"Row {found['row'][line]}" if name is None or name != name else label_of(name),
-        "outcome": as_given(found["outcome"][line]),
+        "outcome": _outcome(case, found["outcome"][line]),
         "exposure": as_given(found["exposure"][line]) if case.fits.schema.multipliers else "",
         "values": {c: value_text(case, c, neighbor_values(case, c)[line]) for c in columns},
     }

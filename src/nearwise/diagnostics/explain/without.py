@@ -9,11 +9,13 @@ from msgspec.structs import replace
 from nearwise.data.dataset import TEST
 from nearwise.data.table import label_of
 from nearwise.diagnostics.explain.votes import row_names
-from nearwise.errors import InputError, listed, option
+from nearwise.errors import InputError, listed, option, suggestion
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet
 from nearwise.params import invalid, is_whole
 from nearwise.wording import counted
+
+_MAX_SUGGESTED = 20_000  # IDs searched for a near miss, so that the error comes at once
 
 
 def one_or_many(given: Any) -> list[Any]:
@@ -36,9 +38,10 @@ def struck_rows(fits: FitSet, given: Any, first: int) -> np.ndarray:
     codes = [field.code(label_of(item)) for item in items]
     for item, is_known in zip(items, np.isin(codes, values), strict=True):
         if not is_known:
+            hint = suggestion(label_of(item), map(label_of, field.levels[:_MAX_SUGGESTED]))
             raise InputError(
                 f"{option('without')} has {label_of(item)!r}, but no training row has that "
-                f"{field.name!r}. Give IDs as they are listed among the neighbours."
+                f"{field.name!r}. {hint or 'Give IDs as they are listed among the neighbours.'}"
             )
     return np.flatnonzero(np.isin(values, codes))
 
@@ -48,7 +51,8 @@ def struck_sentences(fits: FitSet, rows: np.ndarray) -> Iterator[str]:
     if len(rows):
         ids = row_names(fits, rows).get("id")
         named = "" if ids is None else f": {listed(dict.fromkeys(ids))}"
-        yield f"It is worked out without {counted(len(rows), 'row')} that you struck out{named}."
+        cases = counted(len(rows), "case")
+        yield f"It is worked out without {cases}, struck out on request{named}."
 
 
 def without_neighbors(fit: Fit, rows: np.ndarray) -> Fit:

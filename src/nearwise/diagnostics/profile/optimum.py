@@ -118,7 +118,14 @@ def _search(profiler: Profiler, goal: Goal, case: Case, level: float) -> tuple[n
         if field.name not in case.given and field.name != profiler.time
     ]
     rows = profiler.sample.values[:, free]
-    rows = np.where(np.isnan(rows), case.settings[free], rows)
+    unusable = np.isnan(rows)
+    for i, j in enumerate(free):
+        if (
+            profiler.fields[j].kind == "category"
+        ):  # one row's level, such as a remark, is no setting
+            levels, counts = np.unique(rows[:, i], return_counts=True)
+            unusable[:, i] |= np.isin(rows[:, i], levels[counts == 1])
+    rows = np.where(unusable, case.settings[free], rows)
     seen = {i: profiler.seen[j] for i, j in enumerate(free) if profiler.fields[j].is_quantity}
 
     def whole(choices: np.ndarray) -> np.ndarray:

@@ -172,4 +172,6 @@ def _typical(field: Field, values: np.ndarray, is_time: bool = False) -> float:
         return present[geohash.km_between(present, geohash.centre(present)).argmin()]
     if is_time or field.is_quantity:
         return present[-1 if is_time else len(present) // 2]
-    return float(np.bincount(present.astype(np.int64)).argmax())
+    counts = np.bincount(present.astype(np.int64))
+    # Most rows of a column of remarks have none, and no remark is typical of those.
+    return np.nan if len(present) < len(values) / 2 else float(counts.argmax())

@@ -4,7 +4,9 @@ import { h } from "../dom.js";
 import { card, command, download, heading, icon, link, note, saved } from "../parts.js";
 import { isDone, state, stem } from "../store.js";
 import { fitOf, label, refitFor, reportOrder, sharedWith } from "../work.js";
+import { lastSearch, settingsFiles } from "./finder.js";
 import { predictOrder, predictionFiles } from "./predict.js";
+import { sheetLabels } from "./why.js";
 
 const item = (picture, title, text, ...actions) => h("article.item",
   h("span.emblem", icon(picture)), h("div", h("h2", title), h("p.quiet", text)), h("div.actions", actions));
@@ -14,9 +16,10 @@ export function downloads(chosen) {
   const ownRows = (format) => refitFor(made, { predictions: `${stem(made.order.files[0])}-fitted.${format}` });
   const effects = (format) => refitFor(made, { relativities: `${stem(chosen.name)}-effects.${format}` });
   const rows = predictOrder(chosen, "csv");
-  const sheets = (format) => ({ command: "explain", files: rows.files, options: { ...sharedWith("explain", rows.options), output: `comparables.${format}` } });
+  const sheets = (format) => ({ command: "explain", files: rows.files, options: { ...sharedWith("explain", rows.options), ...sheetLabels(chosen.name), output: `comparables.${format}` } });
   const decisions = made?.order.options.corrections;
-  const uses = (job) => job === chosen.job || (job.order.files[0] === chosen.name && job.line && !["explain", "optimize"].includes(job.order.command));
+  const search = lastSearch(chosen);
+  const uses = (job) => job === chosen.job || job === search || (job.order.files[0] === chosen.name && job.line && !["explain", "optimize"].includes(job.order.command));
   const jobs = state.jobs.filter((job) => isDone(job) && uses(job));
   const renamed = [...new Set(jobs.flatMap((job) => job.order.files))].filter((name) => (state.originals[name] ?? name) !== name);
   return [
@@ -26,6 +29,8 @@ export function downloads(chosen) {
       item("sliders", "The model", "Open it here again, or use it from Python, the command line or another program. It holds the training rows.", saved("Model", chosen.name, "primary")),
       item("bars", "The report", "One page that opens anywhere, for those who must trust the model.",
         download("Without individual rows", reportOrder(chosen, false)), download("Report", reportOrder(chosen), "primary")),
+      item("tick", "The best settings", "Those that you found last, with what they gain and the real cases nearest to them.",
+        search ? settingsFiles(search) : link("Find them", "profiler")),
       item("target", "Predictions of new rows", "Your rows with the predictions beside them. The workbook also lists each row's neighbours.",
         rows ? predictionFiles(chosen) : link("Bring new rows", "predict")),
       rows && item("tick", "Sheets of comparable cases", "A page for each new row, which shows how its prediction adds up. For one row, press Why? beside it.",

@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { amount, button, choice, download, entered, entry, given, icon, notices, percent, repeat, standing } from "../parts.js";
-import { finished, isActive, isDone, jobOf, part, set, start } from "../store.js";
+import { finished, isActive, isDone, jobOf, part, set, start, state } from "../store.js";
 
 const OF_AMOUNTS = [["max", "The highest outcome"], ["min", "The lowest outcome"], ["value", "A wanted value"], ["limits", "Stay within limits"]];
 const OF_CLASSES = [["max", "The highest chance"], ["min", "The lowest chance"], ["value", "A wanted chance"]];
@@ -52,7 +52,7 @@ export function finder(chosen, view, values, own, move) {
 }
 
 function answers(job, view, values, apply) {
-  const { json, ...options } = job.order.options;
+  const { options } = job.order;
   const outcome = (answer) => (answer.probability_out_of_spec != null ? `${percent(answer.probability_out_of_spec)} miss`
     : options.of != null ? percent(answer[`probability_${options.of}`]) : amount(answer.prediction));
   const isShown = (answer) => Object.keys(view.case).every((name) => !(name in answer) || given(answer[name]) === given(values[name]));
@@ -60,6 +60,17 @@ function answers(job, view, values, apply) {
     h("div.answers", { role: "group", "aria-label": "Best settings" }, job.result.settings.map((answer, at) => h("button",
       { type: "button", "aria-pressed": isShown(answer), onclick: () => apply(answer) }, h("span", at ? `Alternative ${at}` : "Best"), h("strong", outcome(answer))))),
     h("p.help", "These are associations in past data. Confirm a setting by trying it."),
-    download("Settings for Excel", { ...job.order, options: { ...options, output: "best-settings.xlsx" } }, "small"), repeat(job),
+    h("div.actions", settingsFiles(job, "small")), repeat(job),
   ];
 }
+
+/** The downloads of a search's answers. */
+export function settingsFiles(job, kind) {
+  const { json, ...options } = job.order.options;
+  const order = (format) => ({ ...job.order, options: { ...options, output: `best-settings.${format}` } });
+  return [download("Settings for Excel", order("xlsx"), kind), download("Page to send", order("html"), kind ?? "primary")];
+}
+
+/** The last search that was made with this model, if any. */
+export const lastSearch = (chosen) => state.jobs.findLast((job) => isDone(job)
+  && job.order.command === "optimize" && job.order.files[0] === chosen.name && job.order.options.json);

@@ -72,7 +72,7 @@ export function profiler(chosen) {
         shown.order.length > MAX_PANELS && button(own.all ? "Show only those that matter most" : `Show all ${shown.order.length} columns`, () => set(own, { all: !own.all })),
         others.length > 0 && card("Other values", null, h("div.fields", others.map((name) => h("div.field", h("div.spread", h("span", name), lock(name, view, own)),
           control(name))))),
-        nearest(view, values, whyButton("Explain this case", [chosen.name], typed("set", values, view, {}), "Explain this prediction"))),
+        nearest(view, values, whyButton("Explain this case", [chosen.name], typed("set", values, view, {}), "Explain this prediction"), move)),
       finder(chosen, view, values, own, move)),
   ];
 }
@@ -115,12 +115,16 @@ function lock(name, view, own) {
   return h("button.lock", { type: "button", "aria-pressed": isLocked, "aria-label": `Lock ${name}`, title: "A locked value is kept when settings are found", onclick }, icon(isLocked ? "locked" : "unlocked"));
 }
 
-function nearest(view, values, explain) {
+function nearest(view, values, explain, move) {
   if (!view.nearest.length) return null;
   const names = [...new Set([...shown.order, ...Object.keys(view.case)])].filter((name) => name in view.nearest[0].values).slice(0, 3 * MAX_PANELS);
   const cell = (near, name) => given(near.values[name]) || "–";
-  return card(null, null, h("div.spread", h("h2", "The real cases nearest to this one"), explain), table("Nearest cases", ["Row", `Actual ${view.target}`, ...names], [
+  const name = (near) => (near.id == null ? `Row ${near.row}` : String(near.id));
+  // The time and the exposure belong to the case that is being tried, and not to the past row.
+  const take = (near) => () => move(Object.fromEntries(Object.entries(near.values).filter(([column]) => column in view.case && !neverMoved(view).includes(column))));
+  const start = (near) => button(name(near), take(near), "text");
+  return card(null, null, h("div.spread", h("div", h("h2", "The real cases nearest to this one"), h("p.quiet", "Press one to start from its values.")), explain), table("Nearest cases", ["Row", `Actual ${view.target}`, ...names], [
     ["This case", "", ...names.map((name) => given(values[name]))],
-    ...view.nearest.map((near) => [near.id == null ? `Row ${near.row}` : String(near.id), given(near.outcome), ...names.map((name) => cell(near, name))]),
+    ...view.nearest.map((near) => [start(near), given(near.outcome), ...names.map((name) => cell(near, name))]),
   ], { rowClasses: ["marked"], columnClasses: [, "main"] }));
 }
