@@ -184,6 +184,11 @@ def test_a_flag_or_a_labelled_number_is_not_averaged(homes):
     assert steps["grade"][0].startswith("“new” here, but something else in ")
 
 
+def test_a_page_says_what_the_case_lacks(homes, model):
+    whole, lacking = pages(model, homes[:2].with_columns(area=pl.Series([90, None])))
+    assert "No value was given for area, so" in lacking.text and "No value" not in whole.text
+
+
 def test_a_long_fraction_is_rounded(homes, model):
     [page] = pages(model, homes[:1], changes={"age": 0.249770432})
     assert table(page, "grid", "small")["age"][0] == "0.2498"

@@ -33,6 +33,15 @@ def facts(case: Case, texts: Mapping[str, Any]) -> list[tuple[str, str]]:
     return [*found.items(), *more]
 
 
+def blanks(case: Case) -> list[str]:
+    """The columns that the case lacks though most rows have them, by importance."""
+    table = case.explainer.sample
+    is_usual = np.isnan(table.heads).mean(axis=0) < 0.5
+    own = zip(table.names, case.query.values[0], is_usual, strict=False)
+    lacking = {name for name, value, usual in own if usual and np.isnan(value)}
+    return [name for name in case.explainer.by_importance if name in lacking]
+
+
 def shared_values(case: Case) -> list[tuple[str, str]]:
     """What the case has in common with most comparables but not with most rows, by importance."""
     found, table = case.neighbors, case.explainer.sample

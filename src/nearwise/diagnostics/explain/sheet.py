@@ -10,6 +10,7 @@ from nearwise.diagnostics.explain.adjustments import meanings
 from nearwise.diagnostics.explain.bridge import Bridge, bases, to_total
 from nearwise.diagnostics.explain.labels import read_labels
 from nearwise.diagnostics.explain.particulars import (
+    blanks,
     contrast,
     facts,
     neighbor_values,
@@ -21,7 +22,7 @@ from nearwise.diagnostics.explain.particulars import (
 from nearwise.diagnostics.explain.sentences import Case, conditions, verdicts
 from nearwise.io.text import unused_name
 from nearwise.params import ROBUST
-from nearwise.wording import as_given, counted, percent
+from nearwise.wording import as_given, counted, joined, percent
 
 Values = dict[str, Any]
 _COMPARABLES = 5  # side by side on an upright page, beside the case and the others
@@ -53,7 +54,7 @@ def sheet_of(
         "target": case.labels.column(response.name),
         "actual": None if actual is None else _outcome(case, actual),
         "count": int(case.checks["neighbors"]),
-        "notes": list(conditions(case)),
+        "notes": [*_blanks_in_words(case, labels), *conditions(case)],
         "exposure_name": " × ".join(map(case.labels.column, case.fits.schema.multipliers)),
         "exposure": None if case.query.exposures is None else float(case.query.exposures[0]),
         "is_class": bool(response.classes),
@@ -112,6 +113,13 @@ def sheet_of(
 
 def _outcome(case: Case, value: Any) -> str:
     return case.labels.level(case.fit.data.response.name, as_given(value))
+
+
+def _blanks_in_words(case: Case, labels: dict[Any, str]) -> list[str]:
+    names = [labels.get(name, name) for name in blanks(case)]
+    if len(names) > _NAMED + 1:
+        names[_NAMED:] = [f"{len(names) - _NAMED:,} more"]
+    return [f"No value was given for {joined(names)}, so this is less sure."] if names else []
 
 
 def _others_in_words(case: Case, bridge: Bridge, labels: dict[Any, str]) -> str:
