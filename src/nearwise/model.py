@@ -604,9 +604,7 @@ class TableModel:
         """How a table differs from the training rows. Without y, any outcomes in it are used."""
         from nearwise.diagnostics.monitoring import drift_report
 
-        fits = self._whole
-        frames = map(as_frame, batches)
-        return drift_report(fits, fits.response(target), frames, y, ignore, self._library)
+        return drift_report(self._whole, target, map(as_frame, batches), y, ignore, self._library)
 
     def data_value(
         self,
@@ -669,11 +667,11 @@ class TableModel:
         curves = self._curves(target)
         return plain(curves.view(curves.profiler.case(case), level, nearest, first))
 
-    def typical_case(self, target: str | None = None) -> Columns:
+    def typical_case(self) -> Columns:
         """By column, the value that a case has unless it is given one."""
         from nearwise.diagnostics.profile.curves import case_values
 
-        profiler = self._curves(target).profiler
+        profiler = self._curves(None).profiler
         return case_values(profiler, profiler.case(None))
 
     def optimize(

@@ -164,7 +164,14 @@ def test_groups_exposures_and_several_targets_are_watched():
         t.assign(years=0.5 + t.noise / 2, z=t.speed).drop(columns="noise") for t in (OLD, NEW)
     )
     model = nw.KNNRegressor(8, by="supplier", exposure="years").fit(old, ["y", "z"])
-    assert not model.drift(new, target="z").drifted
+    assert not model.drift(new).drifted
+    off = new.assign(z=new.z + 50)
+    assert not model.drift(off, target="y").drifted
+    assert model.drift(off.drop(columns=["y", "z"]), off.z, target="z").outcomes["alarms"]
+    for table in (off, off.drop(columns="y")):
+        report = model.drift(table)
+        assert report.drifted and report.other_outcomes["z"]["alarms"]
+        assert "the predictions of 'z' are off" in str(report) and "rows, for 'z':" in str(report)
     spoiled = new.assign(years=new.years * 365, supplier="Z").drop(columns=["y", "z"])
     assert kinds(model.drift(spoiled, target="z")) == {"years": "units", "supplier": "new_levels"}
 

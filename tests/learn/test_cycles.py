@@ -50,6 +50,17 @@ def test_shift_and_weekday_effects_are_found_with_their_interaction(shifts):
     assert "what is usual on Mondays at 08:45" in str(model.explain(eight[:1]))
 
 
+def test_a_column_is_described_by_what_any_target_reads_from_it():
+    when, random = stamps(120, 20)
+    causes = random.choice(["burst pipe", "kitchen fire"], len(when))
+    table = pd.DataFrame({"when": when, "note": [f"{c} in flat {n}" for n, c in enumerate(causes)]})
+    table["noise"] = random.normal(size=len(when))
+    table["cost"] = 9 * (causes == "burst pipe") + 9 * (when.dt.hour > 12) + table["noise"]
+    model = nw.AutoKNNRegressor(free_text=["note"]).fit(table, ["noise", "cost"])
+    uses = model._model.describe(detail="method")["columns"]
+    assert uses["note"] == "free text" and "cycles by hour" in uses["when"]
+
+
 @pytest.mark.notices("gaps")
 def test_cycles_survive_saving_and_blanks(shifts, tmp_path):
     X, _, _, model = shifts

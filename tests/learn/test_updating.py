@@ -224,6 +224,8 @@ def test_of_a_table_that_has_grown_only_the_new_rows_are_added():
 def test_a_case_may_come_again_with_its_outcome():
     unsettled = LOTS[OLD].with_columns(LOTS["y"][OLD].clone().scatter(7, None))
     assert not heard(textbook(id="lot").fit(unsettled, "y").add_rows, LOTS[7])
+    both = textbook(id="lot").fit(unsettled, ["y", "years"])  # whose 'years' would count twice
+    assert "reused_ids" in heard(both.add_rows, LOTS[7])
 
 
 def test_rows_that_are_equal_by_coincidence_are_all_added(random):
@@ -249,6 +251,7 @@ def test_a_new_group_is_predicted_from_all_rows_until_a_refit():
     model = nw.KNNRegressor(features=["heat"], by="supplier").fit(WITH_A[OLD], "y")
     assert "enough rows of 'A'" in str(heard(model.add_rows, WITH_A[NEW])["refit_due"])
     assert model.kneighbors(WITH_A[200], 1)[1] == 200
+    assert pickle.loads(pickle.dumps(model))._model.refit_reasons() == model._model.refit_reasons()
 
 
 @pytest.mark.notices("gaps")

@@ -40,7 +40,7 @@ def drift(
     data
         The new rows: a file of any length, a folder of Parquet files, or - for standard input.
     target
-        With several targets, whose predictions to judge. By default the first.
+        With several targets, the only one whose predictions to judge. By default each.
     ignore
         Columns that are expected to change, such as a month's name.
     chart

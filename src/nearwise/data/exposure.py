@@ -8,6 +8,7 @@ from nearwise.data.dataset import Response
 from nearwise.data.frame import Frame
 from nearwise.data.table import Column, Field
 from nearwise.errors import InputError, notify
+from nearwise.wording import counted
 
 AMOUNT_ROLES = ("weight", "exposure", "offset")
 _MIN_LOG_GAP = 0.1  # a smaller one between two totals may be only the other model's bias
@@ -18,7 +19,7 @@ def read_amounts(frame: Frame, name: str, missing: tuple[float, ...] = ()) -> np
     amounts = frame.conform([Field(name, "number", missing=missing)])[:, 0]
     if len(bad := np.flatnonzero(~(amounts >= 0))):
         held = "is missing" if np.isnan(amounts[bad[0]]) else f"holds {amounts[bad[0]]:g}"
-        others = f", as on {len(bad) - 1:,} other rows" if len(bad) > 1 else ""
+        others = f", as on {counted(len(bad) - 1, 'other row')}" if len(bad) > 1 else ""
         raise InputError(
             f"{frame.place(bad[0])}: {name!r} {held}{others}, but it must be a number from 0 up. "
             "Correct it or remove the row."

@@ -137,9 +137,8 @@ class Subject:
         return self.fit
 
     def _own_rows(self, predicted: Predictions) -> Predictions:
-        rows = self.fit.data.rows
-        places = np.searchsorted(predicted.rows, rows).clip(max=len(predicted.rows) - 1)
-        return predicted.take(places[predicted.rows[places] == rows])
+        places, is_there = predicted.locate(self.fit.data.rows)
+        return predicted.take(places[is_there])
 
 
 def with_smaller_folds(fit: Fit, share: float) -> Fit:
@@ -412,20 +411,22 @@ def _likely_use(column: Column) -> str:
 
 
 def column_uses(fits: FitSet) -> dict[str, str]:
-    """What was done with each column that the fit looked at."""
-    fit = fits.overall[0]
+    """What was done with each column, by the model of any target or group."""
     uses = {name: f"left out: {reason}" for name, reason in fits.schema.left_out.items()}
     uses |= {name: _ROLE_USES[role] for role, name in fits.schema.roles.items()}
     gaps = np.isnan(fits.table.heads).sum(axis=0)
-    pooled = {name for name, (_, count) in crowded_columns(fit).items() if count > 1}
-    for field, varies, missing in zip(fits.table.fields, varying_columns(fit), gaps, strict=True):
-        if not varies:
+    crowded = (pair for fit in fits.overall for pair in crowded_columns(fit).items())
+    pooled = {name for name, (_, count) in crowded if count > 1}
+    varies = np.any([varying_columns(fit) for fit in fits.overall], axis=0)
+    for position, (field, missing) in enumerate(zip(fits.table.fields, gaps, strict=True)):
+        if not varies[position]:
             use = "adds nothing: it is " + ("empty" if missing == len(fits.table) else "constant")
         else:
-            use = _predictor_use(field, fit.params, missing, field.name in pooled)
-            if field.terms and not fit.learned.encoder.reads(fits.table.names.index(field.name)):
+            use = _predictor_use(field, fits.params, missing, field.name in pooled)
+            if field.terms and not any(fit.learned.encoder.reads(position) for fit in fits.fits):
                 use += "; its words are not used"
-            use += time_use(fit, field.name)
+            if field.is_quantity:
+                use += time_use(fits.fits, position)
         if field.name == fits.schema.roles.get("time"):
             use += f"; also the {_ROLE_USES['time']}"
         uses[field.name] = use

@@ -7,13 +7,14 @@ put back as it was in training, each row keeping its rank in it (quantile mappin
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from html import escape
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from nearwise.data import geohash
-from nearwise.data.arguments import true_outcomes
+from nearwise.data.arguments import targets, true_outcomes
 from nearwise.data.blocks import digests
 from nearwise.data.dataset import Response
 from nearwise.data.frame import Frame, result_table
@@ -27,7 +28,7 @@ from nearwise.evaluate.outcome_check import OutcomeCheck, ranges_to_check
 from nearwise.io.text import printable
 from nearwise.learn.fitset import FitSet
 from nearwise.stats import robust_spread
-from nearwise.wording import amount, as_given, counted, kilometres, percent, plain
+from nearwise.wording import amount, as_given, counted, joined, kilometres, percent, plain
 
 _SAMPLE_ROWS = 2_000  # of each table, from which a change is described
 # Rows predicted for each changed column's effect: the fewest, the most, and for all together.
@@ -54,32 +55,39 @@ class Finding(NamedTuple):
 
 def drift_report(
     fits: FitSet,
-    response: Response,
+    target: str | None,
     frames: Iterable[Frame],
     y: Any,
     ignore: Collection[str],
     library: str,
 ) -> "DriftReport":
-    """Check a table, batch by batch. Without y, any column of the response's outcomes is used."""
-    watch, check = DriftWatch(fits, response, ignore), OutcomeCheck(fits, response)
-    alone = replace(fits, fits=tuple(f for f in fits.fits if f.data.response.name == response.name))
+    """Check a table, batch by batch, and the outcomes of `target` or else of every response.
+
+    Without y, the table's own columns of outcomes are used.
+    """
+    response, frames = fits.response(target), iter(frames)
+    watch, first = DriftWatch(fits, response, ignore), next(frames)
+    judged = fits.responses if target is None else [response]
+    checks = {
+        r.name: OutcomeCheck(fits, r) for r in judged if y is not None or r.name in first.names
+    }
+    checked = replace(fits, fits=tuple(f for f in fits.fits if f.data.response.name in checks))
 
     def with_outcomes() -> Iterator[ToScore]:
-        nonlocal library
-        for frame in frames:
+        for frame in chain([first], frames):
             watch.add(fits.schema.queries(frame))
-            library = frame.library if frame.named else library
-            if y is not None:
-                given = true_outcomes(frame, y, fits.responses)
-                names = [each.name for each in fits.responses]
-                yield ToScore(frame, [given[names.index(response.name)]])
-            elif response.name in frame.names:
-                yield ToScore(frame, [(frame, response.name)])
+            if y is not None and len(targets(frame, y)[0]) != len(checks):
+                given = zip(fits.responses, true_outcomes(frame, y, fits.responses), strict=True)
+                yield ToScore(frame, [column for each, column in given if each.name in checks])
+            elif checks:
+                yield ToScore(frame, true_outcomes(frame, y, checked.responses))
 
     ranges = partial(ranges_to_check, fits)
-    for part in score_batches(alone, with_outcomes(), left_out=False, ranges=ranges):
-        check.add(part)
-    return DriftReport(response, watch.rows, watch.findings(), check.result(), library)
+    for part in score_batches(checked, with_outcomes(), left_out=False, ranges=ranges):
+        checks[part.response.name].add(part)
+    outcomes = {name: found for name, check in checks.items() if (found := check.result())}
+    library = first.library if first.named else library
+    return DriftReport(response, watch.rows, watch.findings(), outcomes, library)
 
 
 class DriftWatch:
@@ -255,7 +263,7 @@ class DriftReport:
     Attributes
     ----------
     target : str
-        The response whose predictions are judged.
+        The response in whose predictions each `effect` is measured.
     drifted : bool
         Whether any column has shifted, or the outcomes show the model to be off.
     columns : table
@@ -265,6 +273,8 @@ class DriftReport:
     outcomes : dict or None
         If there are outcomes: their `bias`, `coverage`, the score's `value` and the `expected`
         scores, and as `alarms` the names of those that are amiss.
+    other_outcomes : dict
+        The same by name for a model's other targets, unless one `target` was asked for.
 
     Methods
     -------
@@ -277,14 +287,16 @@ class DriftReport:
         response: Response,
         rows: int,
         findings: list[Finding],
-        outcomes: dict[str, Any] | None,
+        outcomes: dict[str, dict[str, Any]],
         library: str,
     ) -> None:
-        self.target, self.outcomes = response.name, outcomes
+        self.target, self.outcomes = response.name, outcomes.get(response.name)
+        self.other_outcomes = {name: each for name, each in outcomes.items() if name != self.target}
+        self._outcomes = outcomes
         self._of_classes, self._rows, self._library = bool(response.classes), rows, library
         self._findings, self._shifted = findings, [each for each in findings if each.shifted]
-        self._is_off = bool(outcomes and outcomes["alarms"])
-        self.drifted = bool(self._shifted) or self._is_off
+        self._off = [name for name, each in outcomes.items() if each["alarms"]]
+        self.drifted = bool(self._shifted or self._off)
 
     @cached_property
     def columns(self) -> Any:
@@ -303,6 +315,7 @@ class DriftReport:
             "headline": self._headline(),
             "columns": [each._asdict() for each in self._findings],
             "outcomes": self.outcomes,
+            "other_outcomes": self.other_outcomes,
         }
         return plain(found)
 
@@ -317,8 +330,8 @@ class DriftReport:
         if count := len(self._shifted):
             verb = "has" if count == 1 else "have"
             found.append(f"{count:,} of {counted(len(self._findings), 'column')} {verb} changed")
-        if self._is_off:
-            found.append(f"the predictions of {self.target!r} are off")
+        if self._off:
+            found.append(f"the predictions of {joined(list(map(repr, self._off)))} are off")
         if found:
             return f"Drift in {rows}: {', and '.join(found)}."
         caution = " So few rows show only gross changes." if self._rows < _FEW_ROWS else ""
@@ -334,9 +347,10 @@ class DriftReport:
             yield f"  {each.column!r} {each.finding}. {effect}"
         if rest := self._shifted[_MAX_LISTED:]:
             yield f"  And {len(rest):,} more with less effect, such as {rest[0].column!r}."
-        if self.outcomes:
-            yield f"Outcomes of {counted(self.outcomes['rows'], 'new row')}:"
-            yield from (f"  {sentence}" for sentence in self.outcomes["sentences"])
+        for name, outcomes in self._outcomes.items():
+            which = f", for {name!r}" if self.other_outcomes else ""
+            yield f"Outcomes of {counted(outcomes['rows'], 'new row')}{which}:"
+            yield from (f"  {sentence}" for sentence in outcomes["sentences"])
         if any(each.kind in ("frozen", "units", "gaps") for each in self._shifted):
             yield "Check where the frozen, rescaled or blank values come from."
         if self.drifted:

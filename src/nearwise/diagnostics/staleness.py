@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nearwise.data.clocks import DAY
 from nearwise.data.dataset import Dataset
+from nearwise.diagnostics.times import carried_until
 from nearwise.errors import at_command_line, listed, notify
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import FitSet
 from nearwise.learn.fitting import MIN_IN_GROUP
-from nearwise.wording import amount, as_given, percent
+from nearwise.wording import amount, percent
 
 # Reported scores come from models that learned from four fifths of the rows. Up to this growth,
 # the model in use has learned from as many, so they do not flatter it.
@@ -40,7 +40,7 @@ def _reasons(fits: FitSet, fit: Fit) -> Iterator[str]:
     if fit.added > _MAX_GROWTH * learned:
         yield f"the model has {percent(fit.added / learned)} more rows than it learned from"
     if by := fits.by_column:
-        modelled = [each.group for each in fits.fits if each.data.response is data.response]
+        modelled = [f.group for f in fits.fits if f.data.response.name == data.response.name]
         codes = by.values[data.rows[learned:]]
         if names := _common(by.field.levels, codes[~np.isin(codes, modelled)], MIN_IN_GROUP):
             yield f"{by.field.name!r} now has enough rows of {names} for a model of their own"
@@ -54,11 +54,9 @@ def _reasons(fits: FitSet, fit: Fit) -> Iterator[str]:
     if not data.response.classes:
         yield from _outcomes_beyond(data, learned)
     if (drift := fit.learned.drift) and drift.slope:
-        field, end = data.table.fields[drift.field], drift.last + drift.reach
-        if np.count_nonzero(data.table.values[learned:, drift.field] > end) >= _MIN_ROWS:
-            end = end // DAY * DAY if field.kind == "date" else end
-            until = as_given(field.restore(np.array([end]))[0], drift.reach)
-            yield f"the trend in {field.name!r} is carried on only to {until}"
+        field, times = data.table.fields[drift.field], data.table.values[learned:, drift.field]
+        if np.count_nonzero(times > drift.last + drift.reach) >= _MIN_ROWS:
+            yield f"the trend in {field.name!r} is carried on only to {carried_until(drift, field)}"
 
 
 def _common(levels: tuple[str, ...], codes: np.ndarray, least: int) -> str:

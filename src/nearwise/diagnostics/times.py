@@ -1,11 +1,14 @@
 """A model's cycles and its moving level, in the words of a calendar."""
 
 import datetime
+from collections.abc import Sequence
 
 import numpy as np
 
 from nearwise.data.clocks import DAY, local_clock
+from nearwise.data.table import Field
 from nearwise.knn.curves import LearnedEncoder
+from nearwise.knn.drift import Drift
 from nearwise.knn.terms import CYCLES, INTERACTIONS, YEAR
 from nearwise.learn.fit import Fit
 from nearwise.wording import amount, as_given, joined, percent
@@ -23,15 +26,15 @@ def cycles_of(fit: Fit, position: int) -> list[str]:
     return [view for view in views if view in CYCLES and view not in INTERACTIONS]
 
 
-def time_use(fit: Fit, name: str) -> str:
-    """What to add to a predictor's use, such as "; cycles by hour and weekday". Often nothing."""
-    position = fit.data.table.names.index(name)
-    words, zone = "", fit.data.table.fields[position].zone
-    if cycles := cycles_of(fit, position):
-        words = f"; cycles by {joined(cycles)}"
+def time_use(fits: Sequence[Fit], position: int) -> str:
+    """What to add to a predictor's use by any of these fits, such as "; cycles by hour"."""
+    words, zone = "", fits[0].data.table.fields[position].zone
+    if cycles := dict.fromkeys(cycle for fit in fits for cycle in cycles_of(fit, position)):
+        words = f"; cycles by {joined(list(cycles))}"
         words += f" ({zone})" if zone else ""
-    if fit.learned.drift and fit.learned.drift.field == position and (carried := _carried(fit)):
-        words += f"; {carried}"
+    carried = {_carried(f) for f in fits if f.learned.drift and f.learned.drift.field == position}
+    if carried - {""}:
+        words += f"; {carried.pop()}" if len(fits) == 1 else "; a steady rise or fall is carried on"
     return words
 
 
@@ -52,18 +55,25 @@ def time_sentences(fit: Fit, values: np.ndarray) -> list[str]:
     return lines
 
 
+def carried_until(drift: Drift, field: Field) -> str:
+    """The time at which a rise or fall levels off. A date is given to the day, or to the minute."""
+    end = drift.last + drift.reach
+    if field.kind == "date":
+        whole = DAY if drift.reach >= DAY else 60.0
+        end = end // whole * whole
+    return as_given(field.restore(np.array([end]))[0], drift.reach)
+
+
 def _carried(fit: Fit) -> str:
     """Such as "a rise of 1.0% a month is carried on to 2024-09-30"."""
     drift = fit.learned.drift
     if drift is None or not (slope := drift.slope * drift.strength):
         return ""
-    field, end = fit.data.table.fields[drift.field], drift.last + drift.reach
+    field = fit.data.table.fields[drift.field]
     per = f"per unit of {field.name!r}"
     if field.kind == "date":
         unit = next((name for name, size in _UNITS.items() if size <= drift.reach), "hour")
         slope, per = slope * _UNITS[unit], "an hour" if unit == "hour" else f"a {unit}"
-        whole = DAY if _UNITS[unit] >= DAY else 60.0
-        end = end // whole * whole
     size = percent(abs(np.expm1(slope)), 1) if drift.is_log else amount(abs(slope))
-    until = as_given(field.restore(np.array([end]))[0], drift.reach)
+    until = carried_until(drift, field)
     return f"a {'rise' if slope > 0 else 'fall'} of {size} {per} is carried on to {until}"

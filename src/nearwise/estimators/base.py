@@ -362,6 +362,8 @@ class BaseKNN(BaseEstimator):
 
         Parameters
         ----------
+        target : str, optional
+            With several targets, the only one whose outcomes to judge. By default each.
         ignore : column name or list of them, optional
             Columns that are expected to change, such as a month's name.
 

@@ -21,6 +21,7 @@ from nearwise.evaluate.out_of_fold import out_of_fold, scored_predictions
 from nearwise.learn.fit import Fit
 from nearwise.learn.fitset import BatchOutput, FitSet, fit_outputs
 from nearwise.learn.nested_cv import Predictions
+from nearwise.wording import counted
 
 Targets = Mapping[str, str | tuple[Frame, str]]  # a column of the table, or of one beside it
 RangeMaker = Callable[[Fit], BatchOutput]  # gives each row's "interval" or "set"
@@ -246,9 +247,8 @@ def _left_out(fits: FitSet, parts: list[Scored], count: int) -> Iterator[Scored]
     )
     found = out_of_fold(fits, parts[0].response, np.concatenate(owns))
     for part, own in zip(parts, owns, strict=True):
-        places = np.searchsorted(found.rows, own).clip(max=len(found.rows) - 1)
+        places, kept = found.locate(own)
         predicted = part.predicted._replace(estimates=found.estimates[places])
-        kept = found.rows[places] == own
         yield part._replace(predicted=predicted.take(kept), training_rows=own[kept], ranges=None)
 
 
@@ -273,8 +273,8 @@ def read_actual(frame: Frame, name: str, response: Response) -> np.ndarray:
         labels = dict.fromkeys(frame.cells(name, unseen[:1000]))
         notify(
             "unseen_class",
-            f"{len(unseen):,} rows have a class that training lacked ({listed(labels, 5)}). "
-            "They count as misclassified.",
+            f"A class that training lacked ({listed(labels, 5)}) counts as misclassified, in "
+            f"{counted(len(unseen), 'row')}.",
             columns=[name],
             rows=unseen,
         )

@@ -69,6 +69,11 @@ class Predictions(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Predictions":
         return take_rows(self, chosen)
 
+    def locate(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where these rows of the user's table are, and which are here. Ours must be sorted."""
+        places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
+        return places, self.rows[places] == rows
+
     def lookalike_area(self, scores: np.ndarray, across: np.ndarray, up: np.ndarray) -> float:
         """What to add to the area under a curve, for pairs of lookalikes to count as ties.
 

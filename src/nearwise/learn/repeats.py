@@ -107,7 +107,8 @@ def _chance(held: np.ndarray, equal: np.ndarray) -> float:
 def _notify_of_reused_ids(fits: FitSet, name: str, ids: np.ndarray, frame: Frame) -> None:
     """Where each row had an ID of its own, a second row with it is probably a correction."""
     field, held = fits.extras.column(name)
-    held = held[fits.overall[0].data.rows]  # a case may come again once its outcome is known
+    # A case may come again once its outcome is known.
+    held = held[np.unique(np.concatenate([fit.data.rows for fit in fits.overall]))]
     held = held[~np.isnan(held)]
     if len(rows := np.flatnonzero(np.isin(ids, held))) and len(np.unique(held)) == len(held):
         notify(
