@@ -187,3 +187,36 @@ def test_the_audit_of_rates_suggests_a_cap_and_no_robust_loss():
     costs = np.append(1e6, random.uniform(90, 110, 299))
     advice = str(KNNRegressor(5, exposure="years").fit(table, costs).audit())
     assert "use cap" in advice and "absolute" not in advice
+
+
+@pytest.mark.parametrize(
+    ("power", "kind"), [(1, "current"), (0, "beats_current"), (None, "ties_current")]
+)
+def test_the_verdict_on_the_current_model_rests_on_the_paired_deviances(power, kind):
+    X, claims, rate = portfolio(6000)
+    X, is_test = X.with_columns(claims=claims), np.arange(6000) >= 500
+    marks = np.where(is_test, "test", "training")
+    model = KNNRegressor(40, exposure="years", loss="poisson", validation=marks).fit(X, "claims")
+    ours, years, actual = model.predict(X), X["years"].to_numpy(), claims[is_test]
+    theirs = ours * 1.0001 if power is None else (rate / rate.mean()) ** power * rate.mean() * years
+    result = model._model.describe(theirs)
+    gaps = 2 * (actual * np.log(ours / theirs)[is_test] + (theirs - ours)[is_test])
+    assert result["current"]["excess_loss"] == pytest.approx(gaps.mean())
+    assert result["current"]["excess_loss_se"] == pytest.approx(gaps.std() / np.sqrt(len(gaps)))
+    assert [each["kind"] for each in result["remarks"] if "current" in each["kind"]] == [kind]
+
+
+def test_a_table_that_lacks_a_column_is_told_what_suits_its_role():
+    policies = POLICIES.with_columns(power=pl.col("age") ** 2)
+    model = KNNRegressor(3, offset="years", credibility=0).fit(policies, CLAIMS)
+    with pytest.raises(InputError, match=r"the offset 'years'.*Add the predictions of the model"):
+        model.predict(policies.drop("years"))
+    with pytest.raises(InputError, match=r"or fit again with exclude=\['power'\]"):
+        model.predict(NEW)
+
+
+def test_an_offset_is_explained_as_actual_over_expected_and_not_as_a_rate():
+    model = KNNRegressor(3, offset="years", credibility=6).fit(POLICIES, [2, 0, 1, 0])
+    why = model.explain(NEW[:1])
+    assert "Their actual over expected is 1.5" in str(why)
+    assert {"expected", "ratio"} <= set(why.neighbor_grid(0).header)

@@ -52,7 +52,10 @@ def read_queries(
     for reading in read(data, options, model.formats, needed):
         notify_all(reading.notes)
         if both := [name for name in values if name in reading.table]:
-            raise InputError(f"{data} already has {listed(both)}. --set only adds a column.")
+            raise InputError(
+                f"{data} already has {listed(both)}. --set only adds a column, so leave it out, "
+                "or remove the column from the file."
+            )
         added = (column.new_from_index(0, len(reading.table)) for column in constants)
         yield Batch(reading, reading.table.with_columns(added), reading.place)
 

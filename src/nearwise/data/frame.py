@@ -30,7 +30,7 @@ from nearwise.data.columns import (
 from nearwise.data.columns import Place as Place
 from nearwise.data.conforming import conform_column, level_code
 from nearwise.data.table import UNSEEN, Column, Field, Table, blank_codes, stack
-from nearwise.errors import InputError, listed, suggestion, unknown_name
+from nearwise.errors import InputError, listed, option, suggestion, unknown_name
 from nearwise.search.sphere import require_degrees
 from nearwise.threads import require_polars_threads
 
@@ -162,13 +162,14 @@ class Frame:
             self._positions = {name: position for position, name in enumerate(names)}
         return self
 
-    def conform(self, fields: Sequence[Field]) -> np.ndarray:
+    def conform(self, fields: Sequence[Field], are_predictors: bool = False) -> np.ndarray:
         """The values of these fields, (rows, fields), coded as the training table's were."""
         names = [name for field in fields for name in field.inputs]
         if absent := [name for name in names if name not in self._positions]:
-            hint = (
-                suggestion(absent[0], sorted(set(self.names) - set(names))) or "Add or rename it."
-            )
+            remedy = f"Add or rename {'it' if len(absent) == 1 else 'them'}"
+            if are_predictors and len(absent) < len(names):
+                remedy += f", or fit again with {option('exclude', absent)}"
+            hint = suggestion(absent[0], sorted(set(self.names) - set(names))) or f"{remedy}."
             raise InputError(f"The model needs {listed(absent)}, which this table lacks. {hint}")
         if len(plain := [field for field in fields if not field.width]) < len(fields):
             return self.with_blocks(fields, self.conform(plain))

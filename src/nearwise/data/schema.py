@@ -112,6 +112,12 @@ class Schema(Struct, frozen=True):
                 f"The model needs the exposure {name!r}, which this table lacks. "
                 f"{hint or f'Add it, or {ones} to predict rates.'}"
             )
+        if (name := self.roles.get("offset")) and name not in frame.names:
+            hint = suggestion(name, sorted(set(frame.names) - set(self.needed)))
+            raise InputError(
+                f"The model needs the offset {name!r}, which this table lacks. "
+                f"{hint or 'Add the predictions of the model that this one adjusts.'}"
+            )
         queries = self.with_exposures(
             values, groups, lambda name: read_amounts(frame, name, self.missing)
         )
@@ -120,7 +126,7 @@ class Schema(Struct, frozen=True):
     def search_queries(self, frame: Frame) -> Queries:
         """Only what finds a new table's neighbours, so without an exposure or an offset."""
         frame.match(self.inputs, self.named)
-        values = frame.conform(self.fields)
+        values = frame.conform(self.fields, are_predictors=True)
         groups = None if self.by is None else frame.conform([self.by])[:, 0]
         return Queries(values, None, groups, is_new=np.ones(len(values), bool))
 

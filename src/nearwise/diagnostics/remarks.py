@@ -22,6 +22,7 @@ from nearwise.learn.fitset import FitSet
 from nearwise.learn.losses import weighs_mistakes
 from nearwise.learn.nested_cv import Predictions
 from nearwise.params import LOSSES
+from nearwise.stats import RELATIVE_TIE
 from nearwise.wording import amount, as_given, counted, number, percent
 
 Scores = dict[str, float]
@@ -31,6 +32,7 @@ _MAX_DECIDING_ROWS = 10
 _MIN_LOSS_RATIO = 20  # of such a row's loss to the others' mean: 4.5 standard deviations
 _MIN_RELATIVE_LOSS = 0.05  # of the baseline's; where so little is left, its source is no concern
 _MIN_STEADY_ROWS = 100  # on fewer, a share's standard error can pass five points
+_MIN_VERDICT_ROWS = 10  # fewer may agree by luck
 _AIM_NAMES = {
     "mean_cost": "mean cost of mistakes",
     "mean_steps": "mean number of steps off",
@@ -263,15 +265,33 @@ def _better_rivals(assessed: Assessment, rivals: dict[str, Scores]) -> Iterator[
         return 1 - scores[score] if score == "balanced_accuracy" else scores[score]
 
     ours = loss(assessed.model.scores())
-    for rival, scores in rivals.items():
-        if loss(scores) < NOTABLY_LESS * ours and (rival != "current" or assessed.is_comparable):
-            name = _AIM_NAMES.get(score) or _loss_name(fit)
-            message = f"The {rival} model does better here, by its {name}."
-            if rival == "textbook" and fit.data.separation == "time":
-                message += " That holds only if it is fitted again after every new row."
-            if rival == "textbook":
-                message += f" To use it, {_textbook_remedy(fit)}."
-            yield Remark(rival, message)
+    if "textbook" in rivals and loss(rivals["textbook"]) < NOTABLY_LESS * ours:
+        name = _AIM_NAMES.get(score) or _loss_name(fit)
+        message = f"The textbook model does better here, by its {name}."
+        if fit.data.separation == "time":
+            message += " That holds only if it is fitted again after every new row."
+        yield Remark("textbook", f"{message} To use it, {_textbook_remedy(fit)}.")
+    if "current" in rivals and assessed.is_comparable:
+        yield _verdict(rivals["current"], _loss_name(fit))
+
+
+def _verdict(current: Scores, name: str) -> Remark:
+    """By two paired standard errors, and no margin: where claims are mostly luck, 1% is much."""
+    excess, error = current["excess_loss"], current["excess_loss_se"]
+    if current["count"] < _MIN_VERDICT_ROWS:
+        return Remark("ties_current", "These rows are too few to show which model does better.")
+    if excess > 2 * error:
+        kind, message = "beats_current", f"This model beats the current one, by its {name}."
+    elif excess < -2 * error:
+        kind, message = "current", f"The current model does better here, by its {name}."
+    else:
+        kind = "ties_current"
+        message = f"Within noise, this model and the current one have the same {name}."
+    if abs(excess) > RELATIVE_TIE * current["loss"] > 0:
+        gap, noise = (percent(each / current["loss"], 1) for each in (abs(excess), 2 * error))
+        side = "lower" if excess > 0 else "higher"
+        message += f" This model's is {gap} {side}, where chance could explain {noise}."
+    return Remark(kind, message)
 
 
 def _textbook_remedy(fit: Fit) -> str:
@@ -318,6 +338,8 @@ def answer_in_words(assessed: Assessment, lift: dict[str, Any] | None) -> str:
         scored, rows = assessed.model.count, len(assessed.fit.data)
         if assessed.shift is None and scored < rows:
             subject += f" for {scored:,} of the {rows:,} rows"
+        if weight := assessed.fits.schema.roles.get("weight"):  # or no column would add up so
+            subject += f", weighted by {weight!r},"
         return f"{subject} {_totals_in_words(lift)}"
     misses = amount(ours["mae"]), amount(theirs["mae"])
     answer = f"{subject} are off by {misses[0]} on average, against {misses[1]} for {baseline}."

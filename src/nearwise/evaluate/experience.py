@@ -97,6 +97,14 @@ def no_verdict_message() -> str:
     )
 
 
+class RivalTally(Tally):
+    """Another model's scores. Its predictions come with this model's as their baseline."""
+
+    def scores(self) -> dict[str, float]:
+        scores, (gain, error) = super().scores(), self.gain()
+        return scores | {"excess_loss": -gain, "excess_loss_se": error}
+
+
 class Experience:
     """The tables, added up batch by batch. Bands hold equal exposure, the lowest first.
 
@@ -111,7 +119,7 @@ class Experience:
                 f"Actual over expected needs amounts, but {fit.data.response.name!r} is "
                 "classified. Fit it as a regression."
             )
-        self.current = Tally(fit)  # the other model's scores
+        self.current = RivalTally(fit)
         data = fit.data.take(fit.pool)
         self._powers = _possible_powers(data.outcomes, fit.params.variance_power)
         self._claims, self._claim_size = 0, _claim_size(data.outcomes)
@@ -133,7 +141,7 @@ class Experience:
             self._segments[field.name].add(Column(field, values[predicted.rows]), amounts)
         if current is not None:
             theirs = self._amounts(current, predicted)
-            self.current.add(predicted.of_amounts(theirs))
+            self.current.add(predicted.of_amounts(theirs)._replace(baseline=predicted.estimates))
             with np.errstate(divide="ignore", invalid="ignore"):
                 ratios = np.where(expected == theirs, 1.0, expected / theirs)
             self._double_lift.add(rounded(ratios), *amounts, weights * theirs)

@@ -171,6 +171,12 @@ class Tally:
         gain, error = self._gain()
         return gain > 2 * error
 
+    def gain(self) -> tuple[float, float]:
+        """As `_gain`, in the loss's own units."""
+        gain, error = self._gain()
+        unit = self._gain_unit or 1.0
+        return gain * unit, error * unit
+
     def ranks_above_chance(self) -> bool:
         """Whether the ROC area passes a half by three of the Mann-Whitney test's errors."""
         area = self.scores().get("roc_auc", np.nan)

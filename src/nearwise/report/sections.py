@@ -294,6 +294,11 @@ def amount_errors(result: Values, charts: Values, page: Page) -> Section:
 def _slices_in_words(actual: np.ndarray, predicted: np.ndarray) -> str:
     if actual[0] >= actual[-1]:
         return "The outcomes are too few or too alike to compare the high ones with the low."
+    if actual[0] == actual[len(actual) // 2] == 0:
+        return (
+            "Most outcomes are 0, so the miss on one row is mostly luck. Judge the model by its "
+            "totals over many rows."
+        )
     ends = actual[0], actual[-1], predicted[0], predicted[-1]
     low, high, for_low, for_high = (amount(value, np.ptp(actual) / 10) for value in ends)
     share = percent(1 / len(actual))
@@ -610,9 +615,9 @@ def _case(case: Values, caption: str) -> Details:
 
 
 SECTIONS: tuple[tuple[str, Callable[[Values, Values, Page], Section | None]], ...] = (
+    ("totals", totals),  # only of prices or comparisons, whose reader looks for it first
     ("k", neighbors),
     ("slices", amount_errors),
-    ("totals", totals),
     ("confusion", class_errors),
     ("coverage", certainty),
     ("importance", columns),

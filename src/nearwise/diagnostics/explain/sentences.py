@@ -188,7 +188,8 @@ def _steps(case: Case) -> Iterator[str]:
     if is_class:
         start = f"They give it {bridge.text(bridge.start)}% of their vote"
     elif case.query.exposures is not None:
-        start = f"Their rate is {bridge.text(bridge.start)}"
+        what = "actual over expected" if "offset" in case.fits.schema.roles else "rate"
+        start = f"Their {what} is {bridge.text(bridge.start)}"
     yield f"{start}. With {', '.join(moves)}, that makes {bridge.text(bridge.end)}{unit}."
 
 
@@ -427,11 +428,14 @@ def grid_of(
     is_adjusted = not data.response.classes and not np.allclose(
         found["adjusted"], bases(found), 1e-9, 0
     )
+    # With an offset, a row's "exposure" is what the other model expected of it.
+    titles = (
+        {} if explainer.fit.params.offset is None else {"exposure": "expected", "rate": "ratio"}
+    )
     for name in ("exposure", "rate", "capped", "adjusted"):
         if name in found and name not in names and (is_adjusted or name != "adjusted"):
-            columns.append(
-                column(name, "", [outcome_text(explainer, each) for each in found[name]])
-            )
+            texts = [outcome_text(explainer, each) for each in found[name]]
+            columns.append(column(titles.get(name, name), "", texts))
     for f in shown:
         own = as_given(fields[f].restore(values[[f]])[0], explainer.column_spreads[f])
         texts = [as_given(each, explainer.column_spreads[f]) for each in found[names[f]]]
