@@ -116,3 +116,9 @@ def test_what_needs_dense_rows_is_refused_with_a_remedy_that_works(monkeypatch):
             refused()
     reduced = make_pipeline(TruncatedSVD(100), nw.KNNRegressor(1)).fit(X, AMOUNTS)
     assert_allclose(reduced.predict(X), AMOUNTS)
+
+
+def test_an_automatic_model_warns_of_wide_rows_before_it_learns():
+    X = sparse.hstack([REALS, sparse.csr_array((100, 1000))])
+    with pytest.raises(nw.Notice, match="1,020 sparse columns dense"):  # as tests raise notices
+        nw.AutoKNNRegressor().fit(X, AMOUNTS)

@@ -140,6 +140,7 @@ def as_fitted(params: Params, training: TrainingTable, responses: Sequence[Respo
     notices.notify_if_unscaled(training.table, params, frame.sparse, training.feature_weights)
     params = params.resolved(frame.sparse)
     notices.notify_if_encoded(training.table, params)
+    notices.notify_if_wide(training.table, params, frame.sparse)
     plain: dict[str, Any] = {"feature_weights": training.feature_weights}
     for name in COLUMN_LISTS:
         plain[name] = frame.resolve_all(getattr(params, name)) or None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nearwise.data.dataset import Dataset
-from nearwise.data.frame import Place
+from nearwise.data.frame import MAX_SPARSE_WIDTH, Place
 from nearwise.data.table import Table
 from nearwise.errors import at_command_line, notify, option
 from nearwise.knn.scaled import MAX_LEVELS, dominant_column, unpooled_levels
@@ -114,6 +114,18 @@ def notify_if_unscaled(
             f"{name!r} has far larger numbers than most columns, and {reason} is not rescaled.",
             columns=[name],
             remedy=f"If their units differ, pass {option('scale', 'standard')}.",
+        )
+
+
+def notify_if_wide(table: Table, params: Params, sparse: bool) -> None:
+    """Say, before the wait, that an automatic model is about to learn from each word's column."""
+    if params.automatic and sparse and len(table.fields) > MAX_SPARSE_WIDTH:
+        notify(
+            "wide_sparse",
+            f"An automatic model makes these {len(table.fields):,} sparse columns dense and learns "
+            "from each, which is slow.",
+            remedy="Give it the text and categories from before their encoding, or use "
+            "KNNClassifier or KNNRegressor.",
         )
 
 
