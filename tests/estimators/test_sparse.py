@@ -12,9 +12,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 
 import nearwise as nw
-from nearwise import model as table_model
 from nearwise.knn import sparse as search
 from nearwise.learn import sparse as fitting
+from nearwise.sparse_model import SparseModel
 
 random = np.random.default_rng(0)
 COUNTS = random.poisson(1.5 / np.arange(1, 21), (100, 20))  # so that many distances tie
@@ -37,7 +37,7 @@ def both(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(fitting, "fits_when_dense", lambda _: False)
             wide = kind(**settings).fit(X[:80], y[:80], **roles)
-        assert isinstance(wide._fitted, table_model.SparseModel)
+        assert isinstance(wide._fitted, SparseModel)
         return wide, dense
 
     return fit

@@ -13,8 +13,9 @@ from sklearn.utils import Tags, check_random_state
 
 from nearwise.errors import InputError
 from nearwise.estimators.documenting import DEFAULT, methods_documented
-from nearwise.model import SparseModel, TableModel
+from nearwise.model import TableModel
 from nearwise.params import Params, Task, invalid, is_whole, one_of
+from nearwise.sparse_model import SparseModel
 
 if TYPE_CHECKING:
     from nearwise.model import Audit, DriftReport, Explanation
@@ -866,7 +867,8 @@ class BaseRegressor(RegressorMixin, BaseKNN):
         Returns
         -------
         scores : dict
-            The other model's, named as `evaluate` names this one's.
+            The other model's, named as `evaluate` names this one's. `excess_loss` is its mean loss
+            less this one's, and `excess_loss_se` the paired standard error of that.
         double_lift : table
             Both models' totals by decile of this one's prediction over the other's.
         """

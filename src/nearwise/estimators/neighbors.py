@@ -19,8 +19,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nearwise.errors import InputError, notify
 from nearwise.estimators.graphs import check_mode, graph
-from nearwise.model import MAX_SPARSE_WIDTH
 from nearwise.params import invalid
+from nearwise.sparse_model import MAX_SPARSE_WIDTH
 from nearwise.unsupervised.metrics import is_supported, supported
 from nearwise.unsupervised.outlier_factor import OutlierFactors
 from nearwise.unsupervised.rows import MixedEncoder, RowSearch
