@@ -78,7 +78,9 @@ def test_data_value_and_the_audit_are_free_of_row_order(pair):
 
 def test_leaks_are_free_of_row_order(table, monkeypatch):
     monkeypatch.setattr(leaks, "_MAX_ROWS", 1000)
-    table = table.drop("name", "dear").with_columns(band=(pl.col("price") * 3).round())
+    by_site = (pl.col(n).first().over("site") + pl.col(n) / 100 for n in ("size", "price"))
+    table = table.select("site", *by_site)
+    table = table.with_columns(band=(pl.col("price") * 3).round())
     found = []
     for rows in (table, table.sample(fraction=1, shuffle=True, seed=1)):
         fits = nw.KNNRegressor(5).fit(rows.rename({"site": "lot"}), "price")._model._fits

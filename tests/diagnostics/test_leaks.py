@@ -69,7 +69,7 @@ def test_outcomes_in_date_order_are_found_in_a_shuffled_file(drifting):
     table = table.sample(frac=1, random_state=0)
     assert findings(nw.KNNRegressor(), table)["time_order"].column == "made"
     classes = table.assign(y=table.y > table.y.median())
-    assert "misclassification" in findings(nw.KNNClassifier(), classes)["time_order"].message
+    assert "misclassification" in findings(nw.KNNClassifier(25), classes)["time_order"].message
 
 
 def test_chem_yield_is_far_worse_from_earlier_rows(shared):
@@ -136,7 +136,7 @@ SETTINGS = [
 
 
 def with_roles(table, settings):
-    marks = np.where(np.arange(len(table)) < 0.8 * len(table), "train", "test")
+    marks = np.where(np.arange(len(table)) % 5, "train", "test")
     roles = {"part": marks, "half": ["p", "q"] * (len(table) // 2)}
     return table.assign(**{n: v for n, v in roles.items() if n in settings.values()})
 
@@ -218,6 +218,7 @@ def test_one_finding_is_worded_for_each_interface(clean, random):
 def test_the_refit_knows_copies_by_their_id_as_the_fit_does(random):
     """Coarse rows look alike by chance, so only the ID shows which of them are copies."""
     table = pd.DataFrame(random.integers(4, size=(300, 3)), columns=[*"abc"])
+    table["b"] = np.arange(300) // 20
     table["y"] = (random.normal(size=300).cumsum() / 3 + table.a).round()
     table["sample_id"] = random.permutation(300) + 1000
     table = pd.concat([table, table[::2]], ignore_index=True)
@@ -241,3 +242,15 @@ def test_an_excluded_id_is_still_found_to_repeat(random):
     y = random.normal(size=40)[customers] + random.normal(0, 0.1, 200)
     found = nw.KNNRegressor(3, exclude=["customer_id"]).fit(X, y).leaks()
     assert "groups='customer_id'" in found["remedy"].to_list()
+
+
+def test_a_repeat_or_an_order_that_flatters_no_score_is_no_finding(random):
+    table = pd.DataFrame({"x": np.sin(np.arange(2000) / 3), "tray": random.permutation(2000) // 2})
+    table["y"] = table.x + random.normal(0, 0.3, 2000)
+    assert not findings(nw.KNNRegressor(5, id="tray"), table)
+
+
+def test_repeats_that_flatter_only_the_probabilities_are_found(lots):
+    table = lots.assign(y=lots.y.groupby(lots.lot_id).transform("mean") > 1.3)
+    found = findings(nw.KNNClassifier(40, id="lot_id"), table)["repeated_id"]
+    assert "the Brier score is" in found.message

@@ -60,6 +60,8 @@ _TIME_WORDS = {"date", "day", "hour", "month", "period", "quarter", "t", "time",
 _MIN_BLOCK_ROWS, _RUNS_PER_OUTCOME = 5, 2
 _MAX_REVERSALS, _MAX_BLOCK_REVERSALS = 0.05, 0.25
 
+_FLATTERED = 0.95  # of the error under stricter validation: a smaller gap calls for no action
+
 _COMMON_SHARE = 0.75  # of the rows in one class, from which always predicting it scores well
 
 Scores = dict[str, float]
@@ -67,6 +69,7 @@ _TITLES = {
     "r2": "R²",
     "misclassification": "the misclassification rate",
     "balanced_accuracy": "the balanced accuracy",
+    "brier": "the Brier score",
     "mean_cost": "the mean cost of mistakes",
     "mean_steps": "the mean number of steps off",
 }
@@ -398,7 +401,7 @@ def _stricter(
 ) -> tuple[str, Scores, Scores] | None:
     """The main score with a column in this role beside the usual one, in words and in figures.
 
-    Last come all the stricter scores. None if no row can be scored so.
+    Last come all the stricter scores. None if no row can be scored so, or they are about as good.
     """
     response = fit.data.response
     try:
@@ -406,17 +409,25 @@ def _stricter(
         scores = metrics.measure(scored_predictions(again, response), again.fits[0])
     except InputError:
         return None
-    name = metrics.aimed_score(fits, fit) or ("misclassification" if response.classes else "r2")
-    usual = metrics.measure(scored_predictions(fits, response), fit)[name]
-    before, after = _score_text(name, usual), _score_text(name, scores[name])
-    words = f"{_TITLES[name]} is {after}, {'as it is now' if before == after else f'not {before}'}"
-    return words, {"usual": usual, "stricter": scores[name]}, scores
+    usual = metrics.measure(scored_predictions(fits, response), fit)
+    # A rare class may never be predicted either way, so the probabilities are judged too.
+    names = [metrics.aimed_score(fits, fit) or "misclassification", "brier"]
+    for name in names if response.classes else ["r2"]:
+        pair = usual[name], scores[name]
+        errors = [1 - each for each in pair] if name in ("r2", "balanced_accuracy") else pair
+        before, after = _score_texts(name, *pair)
+        if errors[0] < _FLATTERED * errors[1] and before != after:
+            words = f"{_TITLES[name]} is {after}, not {before}"
+            return words, {"usual": usual[name], "stricter": scores[name]}, scores
+    return None
 
 
-def _score_text(name: str, figure: float) -> str:
-    if name == "r2":
-        return f"{figure:.2f}"
-    return number(figure, 3) if name.startswith("mean_") else percent(figure, 1)
+def _score_texts(name: str, *figures: float) -> list[str]:
+    if name == "r2":  # which near 1 needs more digits to show a far larger error
+        digits = 2 if max(figures) - min(figures) >= 0.01 else 4
+        return [f"{figure:.{digits}f}" for figure in figures]
+    is_share = name in ("misclassification", "balanced_accuracy")
+    return [percent(figure, 1) if is_share else number(figure, 3) for figure in figures]
 
 
 def _refit(fits: FitSet, fit: Fit, role: str, column: Column) -> FitSet:
