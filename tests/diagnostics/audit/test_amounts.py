@@ -99,3 +99,12 @@ def test_a_local_mean_ignores_gross_and_missing_values():
     local = local_summary(values, np.ones(values.shape))
     np.testing.assert_allclose(local.means, [10, values[1, 5:].mean(), 0], atol=0.02)
     np.testing.assert_allclose(local.counts, [48, 48, 0])
+
+
+def test_a_single_claim_is_not_too_low_where_others_have_none():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((400, 2))
+    y = rng.poisson(20, 400) * (rng.random(400) < 0.8)
+    y[:2] = 1, 80
+    rows = nw.KNNRegressor(10).fit(X, y).audit().rows
+    assert rows["outcome_flag"][:2].to_list() == [False, True]

@@ -101,8 +101,12 @@ class AmountScorer:
             # A zero scores the normal deviate that is as improbable, and 0 if zeros are the rule.
             zeros = (present & np.isnan(self._amounts[neighbors.rows])).sum(axis=1)
             surprise = np.log((present.sum(axis=1) + 1) / (2 * zeros + 1))
-            scores = np.where(amounts == 0, np.sqrt(2 * surprise.clip(0)), scores)
-            flags &= amounts != 0
+            of_zero = np.sqrt(2 * surprise.clip(0))
+            # Where others have no claim, a count of one is no stranger than theirs.
+            is_single = (zeros > 0) & (amounts > 0) & (amounts <= np.minimum(self._step, typical))
+            scores = np.where(is_single, np.minimum(scores, of_zero), scores)
+            scores = np.where(amounts == 0, of_zero, scores)
+            flags &= (amounts != 0) & ~is_single
         compared = present[:, 0]
         return scores * compared, (flags & compared) | data.is_outlier[rows], typical
 
