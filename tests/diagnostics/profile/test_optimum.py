@@ -145,3 +145,10 @@ def test_mistakes_get_clear_errors(model):
     ]:
         with pytest.raises(ValueError, match=message):
             model.optimize(**arguments)
+
+
+def test_no_alternative_is_worse_than_the_typical_settings(model, lots):
+    fixed = {"heat": 73, "supplier": "B", "shift": 2}
+    typical = model.predict([fixed | {"speed": lots["speed"].median()}])[0]
+    best = model.optimize("max", fixed=fixed)
+    assert len(best) > 1 and best["prediction"].min() >= typical - 0.01

@@ -100,13 +100,27 @@ def best_settings(profiler: Profiler, goal: Goal, case: Case, count: int, level:
         )
     if is_number(goal.aim):
         _note_if_missed(goal, goal.measure(found)[found["supported"]])
-    settings = settings[found["supported"]]
+    settings = settings[_worthwhile(profiler, goal, case, level, found)]
     settings = settings[_different(profiler.support.points(settings), count)]
     columns = profiler.restored(settings, case)
     found = profiler.predict(settings, case, level, goal.limits)
     results = profiler.columns(settings, case, found)
     # Where a predictor has a result's name, such as "rate", it keeps it.
     return columns | {unused_name(name, columns): values for name, values in results.items()}
+
+
+def _worthwhile(
+    profiler: Profiler, goal: Goal, case: Case, level: float, found: Results
+) -> np.ndarray:
+    """Which settings are supported and, after the best, no worse than the typical ones."""
+    chosen = found["supported"].copy()
+    typical = profiler.predict(case.settings[None], case, level, goal.limits)
+    if typical["supported"][0]:
+        limit = goal.costs(typical)[0][0]
+        if is_number(goal.aim):  # any that reach the wanted value will do
+            limit = max(limit, _MISSED * np.ptp(goal.measure(found)[chosen]))
+        chosen[1:] &= goal.costs(found)[0][1:] <= limit
+    return chosen
 
 
 def _search(profiler: Profiler, goal: Goal, case: Case, level: float) -> tuple[np.ndarray, Results]:
