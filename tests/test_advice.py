@@ -439,6 +439,7 @@ COMMANDS = [
     ("predict shares.model new.csv", "--percent fraction", f"predict shares.model new.csv {OUT} {{}}", share_is_kept),
     ("explain plain.model", "--row", "explain plain.model {} 3", lambda printed: printed.startswith("Row 3")),
     ("explain plain.model", "predict --checks", f"{{}} plain.model plain.csv {OUT}", has("far_from_data", "dominated")),
+    ("explain plain.model new.csv --label x=Size", "--output", "explain plain.model new.csv --label x=Size(1=small) {} out.html", lambda _: "Size(1=small)" in Path("out.html").read_text("utf-8")),
     ("inspect codes.csv", "--categorical", "fit codes.csv -t y --textbook {} line", lambda printed: "line category" in printed),
     (AUDIT, "--review", f"{AUDIT} {{}} out.csv", lists_the_flagged_rows),
     (f"fit plain.csv {TRAINING} --corrections new.csv", "audit --review", "{} out.csv spikes.csv -t y --textbook", lists_the_flagged_rows),
@@ -614,8 +615,8 @@ def named_in_messages():
 
 
 # Options that messages name only to say what is wrong, or what a file is for.
-ONLY_MENTIONED = {"--exposure", "--json", "--metric", "--model", "--output", "--ties"}
-ONLY_MENTIONED |= {"--free-text", "--order", "--probabilities"}
+ONLY_MENTIONED = {"--exposure", "--json", "--metric", "--model", "--ties"}
+ONLY_MENTIONED |= {"--free-text", "--label", "--order", "--probabilities"}
 ONLY_MENTIONED |= {"--id", "--within-days", "--within-km", "--without"}
 # Those that the tests above apply by hand, and that tests/distributed applies.
 APPLIED_BY_HAND = {"--compare", "--corrections", "--depth", "--scheduler", "--textbook"}

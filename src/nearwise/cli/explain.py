@@ -1,5 +1,6 @@
 """``nearwise explain``."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,7 @@ from nearwise.cli.options import (
 from nearwise.errors import InputError, option
 from nearwise.io.files import check_outputs
 from nearwise.io.options import ReadOptions
-from nearwise.wording import counted
+from nearwise.wording import as_given, counted
 
 if TYPE_CHECKING:
     from nearwise.model import Explanation, TableModel
@@ -79,12 +80,7 @@ def explain(
     if output:
         check_outputs([output], [model, data])
         sheet_kind(output)
-    labels = {key: text for key, _, text in (item.rpartition("=") for item in label)}
-    if "" in labels:
-        raise InputError(
-            f"--label has {labels['']!r}, but must be COLUMN=TEXT or COLUMN:CODE=TEXT."
-        )
-    if labels and not output:
+    if label and not output:
         raise InputError("--label words a sheet. Add --output FILE.html, or leave it out.")
     if scheduler and not model.is_dir():
         raise InputError(
@@ -95,6 +91,7 @@ def explain(
             raise InputError(
                 "The training rows are on the cluster. Give a file of rows to explain."
             )
+        labels = _labels(fitted, label)
         names = [response.name for response in fitted.responses] if target is None else [target]
         frame, changes = _cases(fitted, data, reading, typed, names, what_if=bool(row))
         count = frame.height if frame else fitted.n_rows
@@ -124,6 +121,20 @@ def explain(
             console.say_json(console.by_target([_plain(name, why) for name, why in results]))
         else:
             _print([why for _, why in results])
+
+
+def _labels(model: "TableModel", items: Sequence[str]) -> dict[str, str]:
+    """Texts by name or code. Either side may hold "=", as in "<=50K" or "Grade (1=poor)"."""
+    fields = [*model.schema.fields, *(response.field for response in model.responses)]
+    known = {*model.schema.inputs, *(field.name for field in fields)}
+    known |= {f"{f.name}:{as_given(level)}" for f in fields if items for level in f.levels}
+    labels = {}
+    for item in items:
+        if not (cuts := [at for at, sign in enumerate(item) if at and sign == "="]):
+            raise InputError(f"--label has {item!r}, but must be COLUMN=TEXT or COLUMN:CODE=TEXT.")
+        cut = max((at for at in cuts if item[:at] in known), default=cuts[0])
+        labels[item[:cut]] = item[cut + 1 :]
+    return labels
 
 
 def _cases(

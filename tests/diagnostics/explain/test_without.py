@@ -84,3 +84,13 @@ def test_an_id_strikes_every_row_that_has_it():
         assert model.explain(table[:1], without=spelling).neighbors["row"].to_list() == [2]
     with pytest.raises(nw.InputError, match="has '2', but no training row has that 'ref'"):
         model.explain(without=[0, 2])
+
+
+def test_it_says_which_struck_rows_were_no_neighbours():
+    table = pl.DataFrame({"ref": [*"abcdb"], "x": [0.0, 1, 3, 7, 15.5], "y": [1.5, 2, 3, 4, 5]})
+    named, plain = (
+        nw.KNNRegressor(2, **k).fit(table, "y") for k in ({"id": "ref"}, {"features": ["x"]})
+    )
+    assert "compared with 'd' anyway" in str(named.explain(rows=0, without=["b", "d"]))
+    assert "anyway" not in str(named.explain(rows=0, without=["b", "c"]))
+    assert "compared with rows 2, 4 anyway" in str(plain.explain(table[:1], without=[1, 2, 4]))

@@ -19,7 +19,7 @@ from nearwise.diagnostics.explain.shares import Shares
 from nearwise.diagnostics.explain.votes import Columns, vote_of
 from nearwise.diagnostics.explain.without import struck_rows, without_neighbors
 from nearwise.diagnostics.per_fit import PerFit
-from nearwise.knn.model import QueryBatch
+from nearwise.knn.model import KNN, QueryBatch
 from nearwise.knn.voters import Detail
 from nearwise.learn.automatic import importances
 from nearwise.learn.fit import Fit
@@ -45,7 +45,7 @@ class Explainer:
         self, fit: Fit, struck: np.ndarray = _NO_ROWS, final: "Explainer | None" = None
     ) -> None:
         self.fit, self.struck, self.final = without_neighbors(fit, struck), struck, final
-        self.far = FarCheck(self.fit)
+        self.far, self._unstruck = FarCheck(self.fit), fit
 
     def readout(self) -> BatchOutput:
         """Gives the three FLAGS. The first call judges every training outcome."""
@@ -64,17 +64,17 @@ class Explainer:
         model, rule, count = self.fit.knn, self.fit.learned.rule, len(self.fit.pool)
         if not 0 < len(values) * rule.k < count:
             return self._all_suspects
-
-        def runs(batch: QueryBatch) -> np.ndarray:
-            vote = vote_of(model, batch)
-            return np.unique([vote.starts, vote.starts + vote.counts], axis=1)
-
-        found = model.map_batches(runs, values, [rule], exclusion, Detail.RUNS)
-        opened, closed = (np.bincount(ends, minlength=count + 1) for ends in np.hstack(found))
-        near = model.training.outcomes.rows[np.cumsum(opened - closed)[:-1] > 0]
-        flags = np.zeros(count, bool)
+        near, flags = _voting_rows(model, values, exclusion), np.zeros(count, bool)
         flags[near] = self.are_suspect(near)
         return Suspects(model, flags, FAR_MOVE * self.usual_spread)
+
+    def struck_in_vain(self, values: np.ndarray, own: np.ndarray | None) -> np.ndarray:
+        """The struck rows that were no neighbour of these queries, which may be rows `own`."""
+        if not len(self.struck):
+            return self.struck
+        fit = self._unstruck
+        near = _voting_rows(fit.knn, values, None if own is None else excluded_for(fit, own))
+        return np.setdiff1d(self.struck, fit.knn.data.rows[near])
 
     def are_suspect(self, positions: np.ndarray) -> np.ndarray:
         """Whether the audit flags the outcome at each of these positions of ``fit.knn.data``."""
@@ -141,6 +141,18 @@ class Explainer:
     def _all_suspects(self) -> Suspects:
         flags = self._checker.check(self.fit.knn.data).flags
         return Suspects(self.fit.knn, flags, FAR_MOVE * self.usual_spread)
+
+
+def _voting_rows(model: KNN, values: np.ndarray, exclusion: Exclusion | None) -> np.ndarray:
+    """The positions in ``model.data`` of these queries' neighbours."""
+
+    def runs(batch: QueryBatch) -> np.ndarray:
+        vote = vote_of(model, batch)
+        return np.unique([vote.starts, vote.starts + vote.counts], axis=1)
+
+    found = np.hstack(model.map_batches(runs, values, [model.learned.rule], exclusion, Detail.RUNS))
+    opened, closed = (np.bincount(ends, minlength=len(model.data) + 1) for ends in found)
+    return model.training.outcomes.rows[np.cumsum(opened - closed)[:-1] > 0]
 
 
 class Route(NamedTuple):

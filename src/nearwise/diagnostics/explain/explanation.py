@@ -207,6 +207,7 @@ class Explanation:
             found = model_outputs(before.explainer.fit.knn, before.queries, [], before.exclusion)
             unchanged = self._response.restore(self._response.decide(found["estimate"]))[0]
         checks = {name: column[position] for name, column in self._checks.items()}
+        own = None if self._own is None else self._own[one]
         return Case(
             self._fits,
             route.explainer,
@@ -219,6 +220,7 @@ class Explanation:
             what_if_columns([route]),
             self._changes,
             unchanged,
+            route.explainer.struck_in_vain(route.queries.values, own),
             route.learned_from,
             self._first,
         )

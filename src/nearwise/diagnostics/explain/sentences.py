@@ -42,6 +42,7 @@ class Case(NamedTuple):
     what_if: Columns
     changes: dict[str, Any]  # what the user set, by column,
     unchanged: Any  # and the prediction without that
+    struck_in_vain: np.ndarray  # rows that were struck out, but were no neighbour of it
     learned_from: bool  # as in `Route`
     first: int  # the number of the first training row
     labels: Labels = Labels()
@@ -156,9 +157,9 @@ def conditions(case: Case) -> Iterator[str]:
             level = _level(case, by.name, by.levels[fit.group])
             yield f"It is compared only with cases whose {name} is {level}."
     yield from limit_sentences(fit, case.query.values, checks)
-    yield from struck_sentences(fits, case.explainer.struck)
-    if len(case.explainer.struck) and fit.params.automatic:
-        yield "That does not change what each difference is worth."
+    yield from struck_sentences(fits, case.explainer.struck, case.struck_in_vain, case.first)
+    if len(case.explainer.struck) > len(case.struck_in_vain) and fit.params.automatic:
+        yield "Striking out does not change what each difference is worth."
     if case.left_out:
         also = {"rows": "", "copies": ", with its copies", "groups": ", with its group"}
         also["time"] = ", with later rows"

@@ -46,13 +46,24 @@ def struck_rows(fits: FitSet, given: Any, first: int) -> np.ndarray:
     return np.flatnonzero(np.isin(values, codes))
 
 
-def struck_sentences(fits: FitSet, rows: np.ndarray) -> Iterator[str]:
+def struck_sentences(
+    fits: FitSet, rows: np.ndarray, in_vain: np.ndarray, first: int
+) -> Iterator[str]:
     """Say what was struck out, so that a reader knows that the comparables were picked."""
     if len(rows):
         ids = row_names(fits, rows).get("id")
         named = "" if ids is None else f": {listed(dict.fromkeys(ids))}"
         cases = counted(len(rows), "case")
         yield f"It is worked out without {cases}, struck out on request{named}."
+    if len(in_vain):
+        names = row_names(fits, in_vain, first)
+        which = list(dict.fromkeys(names.get("id", names["row"]).tolist()))
+        if "id" in names:  # an ID's other rows may have been neighbours
+            used = set(row_names(fits, np.setdiff1d(rows, in_vain))["id"].tolist())
+            which = [each for each in which if each not in used]
+        if which:
+            word = "" if "id" in names else "row " if len(which) == 1 else "rows "
+            yield f"It would not have been compared with {word}{listed(which)} anyway."
 
 
 def without_neighbors(fit: Fit, rows: np.ndarray) -> Fit:
