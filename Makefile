@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: demo app test lint docs benchmarks
+.PHONY: demo app test test-oldest lint docs benchmarks
 
 demo: $(VENV)/.product
 	$(BIN)/python examples/make_claims.py $(DEMO)
@@ -19,6 +19,13 @@ app: $(VENV)/.product
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --dist loadfile -q
+
+# The same tests, beside the oldest release of each library that pyproject.toml allows.
+test-oldest:
+	mkdir -p build
+	sed -E '/^dependencies/,/^dev/!d; s/\[[a-z,]+\]//g' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > build/oldest.txt
+	$(MAKE) test VENV=build/oldest PIP_OPTIONS="--constraint build/oldest.txt"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -42,5 +49,5 @@ $(VENV)/.product: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.dev $(VENV)/.bench $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --editable ".[$*]"
 	touch $@

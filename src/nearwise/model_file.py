@@ -42,7 +42,10 @@ MAX_BYTES = 64 * 2**30
 # Members are stored uncompressed. Re-zipping is fine, unless a small file unpacks to a huge one.
 MAX_EXPANSION = 200
 _MANIFEST = "model.json"
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError, OSError)
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, msgspec.DecodeError),
+    *(EOFError, KeyError, ValueError, RuntimeError, OSError),
+)
 
 # The format: each kind of record's keys in `model.json`. A key is read into the attribute of the
 # same name or, as in "key:attribute", of another. So renaming an attribute changes no file.

@@ -23,7 +23,7 @@ def test_the_numbers_are_pythons(client, saved, count):
     }
     found = client.table(new.to_dicts(), interval=0.8, upper=100, checks=True)
     assert (found["lower", "upper"].to_numpy() == model.predict_interval(new, 0.8)).all()
-    assert (found["probability_out_of_spec"] == model.predict_out_of_spec(new, upper=100)).all()
+    assert list(found["probability_out_of_spec"]) == list(model.predict_out_of_spec(new, upper=100))
     assert found["dominated"].equals(model.explain(new).checks["dominated"])
 
 
@@ -34,7 +34,7 @@ def test_classes_rates_targets_and_arrays(serve, random):
 
     model = nw.KNNClassifier(9).fit(table["a", "b"], np.where(table["n"] > 4, "many", "few"))
     found = serve(model).table(rows, interval=0.7)
-    assert (found["prediction"] == model.predict(rows)).all()
+    assert list(found["prediction"]) == list(model.predict(rows))
     chances = found["probability_few", "probability_many"].to_numpy()
     assert (chances == model.predict_proba(rows)).all()
     sets = [model.classes_[members].tolist() for members in model.predict_set(rows, 0.7)]

@@ -80,7 +80,7 @@ def test_listing_or_drawing_a_model_computes_nothing():
     cached = vars(pipeline[0]._model._fits.fits[0])
     before = set(cached)
     assert "n_neighbors_" in dir(pipeline[0])
-    assert "n_neighbors_" in pipeline._repr_html_()
+    assert "AutoKNNRegressor" in pipeline._repr_html_()
     assert set(cached) == before
     assert len(pipeline[0].training_predictions_) == 80
     assert set(cached) > before

@@ -15,6 +15,8 @@ from polars.testing import assert_frame_equal
 from nearwise import InputError, read_table
 from nearwise.cli import main
 
+pytestmark = pytest.mark.brief_learning
+
 
 def text(table, **settings):
     return table.write_csv(datetime_format="%Y-%m-%d %H:%M:%S", **settings)
@@ -176,7 +178,7 @@ def test_hours_past_a_day_in_a_workbook_are_durations(reading, days):
 
 def test_an_arrow_file_of_rows_with_no_columns_is_refused(reading):
     with pytest.raises(InputError, match="has no columns"):
-        reading(packed(pl.DataFrame(height=3).write_ipc))
+        reading(packed(pl.DataFrame({"a": [1, 2, 3]}).drop("a").write_ipc))
 
 
 def test_a_sheet_is_chosen_by_name_or_number(reading, claims):

@@ -93,7 +93,9 @@ def _opened(location: str) -> Iterator[tuple[Any, Enums]]:
         types = dict(from_arrow(schema.empty_table()).schema)
         for name in [name for name, kind in types.items() if kind == pl.Enum([])]:
             # Unlike polars, pandas keeps the levels of an order with the rows.
-            distinct = data[[name]].map_partitions(pd.DataFrame.drop_duplicates).compute()
+            distinct = pd.concat(
+                results(each(pd.DataFrame.drop_duplicates, data[[name]].to_delayed()))
+            )
             levels = pa.Table.from_pandas(distinct, preserve_index=False)
             types[name] = from_arrow(levels.replace_schema_metadata(schema.metadata))[name].dtype
         yield data, {x: kind for x, kind in types.items() if kind in (pl.Enum, pl.Categorical)}
@@ -114,9 +116,13 @@ def _body(part: pd.DataFrame, name: str, enums: Enums, first: int = 0) -> Body:
 
 def _to_pandas(table: pl.DataFrame) -> pd.DataFrame:
     """Whole numbers stay whole beside gaps, so that the classes 0 and 1 keep their names."""
-    return table.to_pandas(
+    cells = table.to_pandas(
         types_mapper=lambda dtype: pd.ArrowDtype(dtype) if pa.types.is_integer(dtype) else None
     )
+    for name, kind in table.schema.items():
+        if isinstance(kind, pl.Enum):  # whose order polars 1 does not pass on
+            cells[name] = cells[name].cat.set_categories(list(kind.categories), ordered=True)
+    return cells
 
 
 def _labels(

@@ -19,6 +19,7 @@ def check_mode(mode: str) -> None:
 
 def graph(distances: Any, rows: np.ndarray, offsets: np.ndarray, width: int, mode: str) -> Any:
     """A CSR matrix of ones or distances, of the kind that scikit-learn is set to use."""
-    kind = sparse.csr_array if get_config()["sparse_interface"] == "sparray" else sparse.csr_matrix
+    is_array = get_config().get("sparse_interface") == "sparray"
+    kind = sparse.csr_array if is_array else sparse.csr_matrix
     values = distances.ravel() if mode == "distance" else np.ones(rows.size)
     return kind((values, rows.ravel(), offsets), shape=(len(offsets) - 1, width))

@@ -116,17 +116,19 @@ class _Splitter:
         lines = raw.count(b"\n") + 1
         head = raw[:HEAD] + raw[HEAD : HEAD + 50 * MAX_COLUMNS].partition(b"\n")[0]
         if not self.padded and raw and not raw.isspace():
-            width = max(map(len, self._rows(head.decode(errors="ignore"), strict=False)), default=1)
+            widths = [len(row) for row in self._rows(head.decode(errors="ignore"), strict=False)]
+            width = max([1, *widths])
             check_shape(self.name, lines, width, 4 * len(raw))
+            # polars takes the width from the first line, so a short one gets a full one above it.
+            above = "" if widths[:1] == [width] else self.separator * (width - 1) + "\n"
             try:
                 return pl.read_csv(
-                    raw,
+                    above.encode() + raw,
                     has_header=False,
                     separator=self.separator,
                     quote_char=self.quote or None,
-                    schema={str(index): pl.String for index in range(max(width, 1))},
-                    missing_columns="insert",
-                )
+                    schema={str(index): pl.String for index in range(width)},
+                ).slice(above.count("\n"))
             except pl.exceptions.PolarsError:
                 pass  # A longer row further down, or a quote inside a cell, as in 5" nails.
         rows, parts, widest = self._rows(self.text, strict=True), [], 1
