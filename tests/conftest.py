@@ -34,6 +34,18 @@ def random():
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Learning takes most of the tests' time. Those that do not judge it can do with less."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.get_closest_marker("brief_learning"):
+            patch.setattr("nearwise.learn.boosting._ROUND_TREES", 4)
+            patch.setattr("nearwise.learn.boosting._MAX_ROUNDS", 3)
+            patch.setattr("nearwise.learn.boosting._TREE_BUDGET", 0)
+            patch.setattr("nearwise.learn.metric._MAX_STEPS", 5)
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
     """A notice is an error, unless the test catches it or is marked with its kind."""
     expected = {kind for mark in item.iter_markers("notices") for kind in mark.args}

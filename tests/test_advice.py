@@ -374,6 +374,7 @@ def in_empty_folder(tmp_path, monkeypatch):
         if advice.only in ("", interface)
     ],
 )
+@pytest.mark.brief_learning
 def test_an_advised_option_keeps_its_promise(advice, interface):
     data, keyword = advice.data, advice.remedy
     if isinstance(data, str | bytes):

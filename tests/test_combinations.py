@@ -15,7 +15,7 @@ from sklearn.base import clone, is_classifier
 import nearwise as nw
 from nearwise.cli import main
 
-pytestmark = pytest.mark.filterwarnings("ignore::nearwise.Notice")
+pytestmark = [pytest.mark.brief_learning, pytest.mark.filterwarnings("ignore::nearwise.Notice")]
 
 PAST, ADDED, NEW = 80, 12, 8
 KM, DAYS = 5, 6

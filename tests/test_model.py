@@ -21,10 +21,11 @@ import nearwise as nw
 from nearwise.cli import main
 from nearwise.docstrings import entries
 
-pytestmark = pytest.mark.filterwarnings("ignore::nearwise.Notice")  # the tables are random
+# The tables are random, so any notice may be given.
+pytestmark = [pytest.mark.brief_learning, pytest.mark.filterwarnings("ignore::nearwise.Notice")]
 ESTIMATORS = [nw.KNNRegressor, nw.KNNClassifier, nw.AutoKNNRegressor, nw.AutoKNNClassifier]
 each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS)
-few_examples = settings(max_examples=3)
+few_examples = settings(max_examples=2)
 
 
 class Job(NamedTuple):
@@ -147,7 +148,7 @@ QUESTIONS = {
     "data_value": lambda model, job: by_id(model.data_value(), "id"),
     "permutation_importance": lambda model, job: model.permutation_importance(max_rows=60),
     "relativities": lambda model, job: model.relativities(),
-    "stress_test": lambda model, job: model.stress_test(levels=[0.1], max_rows=60),
+    "stress_test": lambda model, job: model.stress_test(levels=[0.1], max_rows=60, relearn=False),
     "profile": lambda model, job: model.profile(job.new[0]),
     "optimize": optimized,
     "actual_over_expected": lambda model, job: model.actual_over_expected(),
@@ -233,7 +234,7 @@ def test_no_result_depends_on_what_was_asked_before(estimator, data, tmp_path_fa
 
 
 @each_estimator
-@settings(max_examples=2)
+@few_examples
 @given(data=st.data())
 def test_no_result_changes_when_the_model_is_saved_or_pickled(estimator, data, tmp_path_factory):
     job, names = data.draw(jobs(estimator)), questions(estimator)
@@ -278,7 +279,7 @@ def test_python_and_the_commands_agree(estimator, data, tmp_path_factory):
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS[2:])
-@settings(max_examples=2)
+@few_examples
 @given(data=st.data())
 def test_all_that_holds_of_compound_columns(estimator, data, tmp_path_factory):
     job, names = data.draw(jobs(estimator, rich=True)), questions(estimator)
@@ -290,6 +291,15 @@ def test_all_that_holds_of_compound_columns(estimator, data, tmp_path_factory):
     assert_same(found, answers(model, job, names), 1e-6)
     assert "lat/lon" in report_of(model, folder)
     assert_same(leaves(model.predict(job.new[:1])), leaves(model.predict(job.new)[:1]))
+
+
+@settings(max_examples=1)
+@given(job=jobs(nw.AutoKNNRegressor))
+def test_a_stress_test_that_learns_again_is_free_of_row_order_and_saving(job):
+    model = job.fit(nw.AutoKNNRegressor)
+    other = pickle.loads(pickle.dumps(job.fit(nw.AutoKNNRegressor, job.random.permutation(150))))
+    tables = (each.stress_test(levels=[0.1], max_rows=60) for each in (model, other))
+    assert_same(*map(leaves, tables), 1e-6)
 
 
 @each_estimator

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import nearwise as nw
 
+pytestmark = pytest.mark.brief_learning
 DATA = Path(__file__).parents[1] / "files"
 GAS = DATA / "code-for-missing.csv"
 random = np.random.default_rng(0)

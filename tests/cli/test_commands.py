@@ -15,6 +15,7 @@ import nearwise as nw
 from nearwise.cli.options import DistanceOptions, MachineOptions, ModelOptions
 from nearwise.io import ReadOptions
 
+pytestmark = pytest.mark.brief_learning
 FIT = "fit lots.csv --target strength --textbook --model m.nearwise"
 PREDICTORS = ["heat", "speed", "supplier", "line"]
 

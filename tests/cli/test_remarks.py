@@ -12,6 +12,7 @@ from bs4 import BeautifulSoup
 
 import nearwise as nw
 
+pytestmark = pytest.mark.brief_learning
 DATA = Path(__file__).parents[1] / "files"
 
 

@@ -11,6 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import nearwise as nw
 
+pytestmark = pytest.mark.brief_learning
 random = np.random.default_rng(0)
 CLEAN = pd.DataFrame({"a": random.uniform(-5, 25, 300), "b": random.uniform(10, 30, 300)}).round(1)
 CLEAN["y"] = CLEAN.a + CLEAN.b + random.normal(size=300)

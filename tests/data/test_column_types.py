@@ -15,6 +15,7 @@ from nearwise import InputError, KNNClassifier, KNNRegressor
 from nearwise.data.frame import Frame
 from nearwise.data.table import UNSEEN, Field
 
+pytestmark = pytest.mark.brief_learning
 # Each column has three values in turn, and then a gap. Twelve rows a value fit a `by` model.
 CODES = np.tile(np.arange(4), 12)
 Y = np.array([10.0, 20.0, 40.0, 80.0])[CODES] + np.arange(48) / 100

@@ -96,6 +96,7 @@ def test_answers_are_free_of_row_order_batches_library_and_saving(model, tmp_pat
         (nw.KNNClassifier, {"free_text": ["note"], "scale": "rank", "metric": "cosine"}),
     ],
 )
+@pytest.mark.brief_learning
 def test_every_question_has_an_answer(kind, settings, tmp_path):
     def table(rows, seed):
         X, y = claims(rows, seed)
@@ -110,7 +111,7 @@ def test_every_question_has_an_answer(kind, settings, tmp_path):
     assert len(bounds(new, 0.8)) == len(model.kneighbors(new)[0]) == len(new)
     assert model.evaluate(new, actual) and not len(model.leaks())
     assert str(model.explain(new[:3])) and str(model.audit()) and len(model.data_value())
-    assert len(model.stress_test(levels=[0.1], max_rows=60))
+    assert len(model.stress_test(levels=[0.1], max_rows=60, relearn="scale" in settings))
     assert {"note", "photo"} < set(model.permutation_importance(max_rows=60)["column"])
     model.save(tmp_path / "model.nw")
     assert np.array_equal(nw.load(tmp_path / "model.nw").predict(new), model.predict(new))
@@ -230,6 +231,7 @@ def test_dask(kind, tmp_path):
         ("issue_addressed", "the {a} is {b}", True),
     ],
 )
+@pytest.mark.brief_learning
 def test_the_whole_words_of_a_header_and_the_form_of_its_values_decide(name, form, is_text, random):
     words = ["".join(random.choice(list("abcdefgh"), 5)) for _ in range(60)]
     pairs = enumerate(random.choice(words, (120, 2)).tolist())

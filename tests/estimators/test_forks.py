@@ -56,6 +56,7 @@ def in_child(function):
 @pytest.mark.notices("gaps", "training_rows")
 @pytest.mark.parametrize("table", [X, X.to_arrow()], ids=["polars", "arrow"])
 @pytest.mark.parametrize("kind", [KNNRegressor, AutoKNNRegressor, KNNClassifier])
+@pytest.mark.brief_learning
 def test_every_method_answers(kind, table):
     y = pl.Series(np.where(Y > 0, "high", "low")) if kind is KNNClassifier else Y
     few = table[:17]

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from nearwise import KNNClassifier, KNNRegressor, NeighborIndex
 
+pytestmark = pytest.mark.brief_learning
+
 
 @st.composite
 def tables(draw):

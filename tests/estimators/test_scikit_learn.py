@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from nearwise import AutoKNNClassifier, AutoKNNRegressor, KNNClassifier, KNNRegressor
 
+pytestmark = pytest.mark.brief_learning
 random = np.random.default_rng(0)
 X, QUERIES = random.normal(size=(2, 200, 4)) * [1, 5, 0.2, 1] + 1
 Y = X[:, 0] + X[:, 1] / 5 + random.normal(size=200)

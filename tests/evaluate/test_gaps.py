@@ -117,6 +117,7 @@ def notices(call, X):
     return [str(notice.message) for notice in heard]
 
 
+@pytest.mark.brief_learning
 def test_one_notice_names_the_column(random):
     X, y = draw(random, 300, "category")
     X["income"] = random.lognormal(10, 0.6, 300)
@@ -173,6 +174,7 @@ def test_a_row_with_more_blanks_than_training_rows_had_gets_its_own_width(make, 
 
 @pytest.mark.notices("gaps")
 @pytest.mark.parametrize("make", [nw.KNNRegressor, nw.AutoKNNRegressor])
+@pytest.mark.brief_learning
 def test_answers_do_not_depend_on_saving_or_on_earlier_calls(make, random, tmp_path):
     X, y = wide(random, 300)
     asked = np.where(random.random((20, 30)) < 0.1, np.nan, X[:20] + 0.1)

@@ -14,7 +14,7 @@ import nearwise as nw
 from nearwise.cli import main
 from nearwise.search import limited
 
-pytestmark = pytest.mark.notices("widened", "gaps", "k_at_limit")
+pytestmark = [pytest.mark.brief_learning, pytest.mark.notices("widened", "gaps", "k_at_limit")]
 BOTH = {"km": 3, "days": 200}
 # Only a and b are in the distance, so that rows which the limits tell apart are one point in it.
 PLAIN = {

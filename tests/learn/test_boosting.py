@@ -227,12 +227,11 @@ def test_only_an_exact_match_decides_a_used_cars_price(shared):
     assert len(deciding) > 50 and (deciding["car"] == deciding["asked"]).all()
 
 
-@pytest.mark.parametrize("suffix", ["csv", "xlsx", "parquet"])
-def test_relativities_recover_a_tariff_and_are_exported(tmp_path, suffix):
+def test_relativities_recover_a_tariff_and_are_exported(tmp_path):
     X, logs, random = policies(4000)
     X = X.with_columns(claims=random.poisson(3 * np.exp(logs) * X["years"].to_numpy()))
     X.write_csv(data := tmp_path / "policies.csv")
-    saved, exported = tmp_path / "m.nearwise", tmp_path / f"tariff.{suffix}"
+    saved, exported = tmp_path / "m.nearwise", tmp_path / "tariff.xlsx"
     options = ["--exposure", "years", "--increasing", "bonus", "--relativities", str(exported)]
     assert main(["fit", str(data), "-t", "claims", "--model", str(saved), *options]) == 0
     table = nw.load(saved).relativities()

@@ -6,6 +6,8 @@ import pytest
 from nearwise import AutoKNNRegressor, KNNRegressor
 from nearwise.learn import nested_cv
 
+pytestmark = pytest.mark.brief_learning
+
 
 @pytest.mark.notices("k_at_limit")
 @pytest.mark.parametrize(("claiming", "folds"), [(1.0, 1), (0.35, 2), (0.02, 5)])

@@ -101,6 +101,7 @@ def test_unseen_levels_and_new_gaps_get_an_ordinary_prediction(mixed):
 
 @pytest.mark.notices("gaps")
 @pytest.mark.parametrize("loss", ["squared", "absolute", "poisson", "brier"])
+@pytest.mark.brief_learning
 def test_a_saved_model_predicts_the_same(mixed, tmp_path, loss):
     table, y, _ = mixed
     estimator, y = (AutoKNNClassifier, y > 1) if loss == "brier" else (AutoKNNRegressor, np.abs(y))
@@ -116,6 +117,7 @@ def test_a_saved_model_predicts_the_same(mixed, tmp_path, loss):
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("loss", ["squared", "huber", "poisson", "brier"])
 @given(seed=st.integers(0, 10_000))
+@pytest.mark.brief_learning
 def test_tiny_and_degenerate_tables_give_finite_estimates_in_range(loss, seed):
     random = np.random.default_rng(seed)
     rows = int(random.choice([2, 3, 4, 7, 20]))

@@ -14,6 +14,7 @@ import nearwise as nw
 from nearwise.data.table import UNSEEN
 from nearwise.errors import InputError
 
+pytestmark = pytest.mark.brief_learning
 OLD, NEW, ASKED = slice(200), slice(200, 230), slice(230, None)
 
 

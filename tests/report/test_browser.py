@@ -9,6 +9,7 @@ import pytest
 
 import nearwise as nw
 
+pytestmark = pytest.mark.brief_learning
 playwright = pytest.importorskip("playwright.sync_api")
 FEATURES = ["heat", "line", "noise"]
 FLAGS = [

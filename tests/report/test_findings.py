@@ -12,6 +12,8 @@ from nearwise import plots
 from nearwise.report.canvas import BLUE, CLASS_COLOURS, short_apart
 from nearwise.report.headline import score_text
 
+pytestmark = pytest.mark.brief_learning
+
 
 def columns_of(case):
     header, *lines = [[cell.text for cell in row.select("th, td")] for row in case.select("tr")]

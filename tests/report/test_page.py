@@ -10,6 +10,7 @@ import nearwise as nw
 from nearwise.cli import main
 from nearwise.diagnostics.charts import MAX_BRIEF
 
+pytestmark = pytest.mark.brief_learning
 FEATURES = ["heat", "line", "noise"]
 
 

@@ -13,6 +13,7 @@ import nearwise as nw
 from nearwise import plots
 from nearwise.report.canvas import _font_with
 
+pytestmark = pytest.mark.brief_learning
 FEATURES = ["heat", "line", "noise"]
 OF_CLASSES = {"confusion_matrix", "mosaic", "roc", "precision_recall", "calibration"}
 ARGUMENTS = {"effect": ["line"], "double_lift": ["heat"]}

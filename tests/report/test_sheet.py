@@ -15,7 +15,7 @@ import nearwise as nw
 from nearwise.cli import main
 from nearwise.report.sheet import sheet_bytes
 
-pytestmark = pytest.mark.filterwarnings("ignore::nearwise.Notice")
+pytestmark = [pytest.mark.brief_learning, pytest.mark.filterwarnings("ignore::nearwise.Notice")]
 FEATURES = ["area", "age", "type"]
 
 

@@ -13,6 +13,7 @@ from polars.testing import assert_frame_equal
 import nearwise as nw
 from nearwise.diagnostics.audit import isolation, neighbors
 
+pytestmark = pytest.mark.brief_learning
 SCORES = ["outcome_score", "isolation_score", "influence"]
 
 

@@ -10,6 +10,7 @@ from nearwise.knn.model import KNN
 from nearwise.learn import nested_cv
 from nearwise.wording import percent
 
+pytestmark = pytest.mark.brief_learning
 FEATURES = ["heat", "speed", "supplier"]
 
 

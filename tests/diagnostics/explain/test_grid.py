@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 import nearwise as nw
 from nearwise.params import SUMMARIES, TIES, WEIGHTS
 
-pytestmark = pytest.mark.filterwarnings("ignore::nearwise.Notice")
+pytestmark = [pytest.mark.brief_learning, pytest.mark.filterwarnings("ignore::nearwise.Notice")]
 SAVED = Path(__file__).parents[2] / "model_file" / "saved"
 FEATURES = ["size", "age", "kind"]
 seeds = st.integers(0, 2**16)
