@@ -17,10 +17,11 @@ napoleon_use_param = napoleon_use_rtype = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 add_module_names = False
+_ROUTING = [f"set_{method}_request" for method in ("fit", "score", "predict", "transform")]
 autodoc_default_options = {
     "members": True,
     "inherited-members": "BaseEstimator,_MetadataRequester,_SetOutputMixin,BaseException",
-    "exclude-members": "set_fit_request,set_score_request,set_predict_request,set_transform_request",
+    "exclude-members": ",".join(_ROUTING),
 }
 
 
