@@ -76,18 +76,16 @@ def test_data_value_and_the_audit_are_free_of_row_order(pair):
     assert_frame_equal(one, other, rel_tol=1e-5, abs_tol=1e-5)  # the trend is in single precision
 
 
-@pytest.mark.parametrize("leak", ["giveaway", "repeated_id"])
-def test_leaks_are_free_of_row_order(table, monkeypatch, leak):
+def test_leaks_are_free_of_row_order(table, monkeypatch):
     monkeypatch.setattr(leaks, "_MAX_ROWS", 1000)
     by_site = (pl.col(n).first().over("site") + pl.col(n) / 100 for n in ("size", "price"))
     table = table.select("site", *by_site)
-    if leak == "giveaway":
-        table = table.with_columns(band=(pl.col("price") * 3).round())
+    table = table.with_columns(band=(pl.col("price") * 3).round())
     found = []
     for rows in (table, table.sample(fraction=1, shuffle=True, seed=1)):
         fits = nw.KNNRegressor(5).fit(rows.rename({"site": "lot"}), "price")._model._fits
         found.append({f.kind: f.figures for f in leaks.find_leaks(fits, fits.responses[0])})
-    assert list(found[0]) == [leak]
+    assert list(found[0]) == ["giveaway", "repeated_id"]
     assert found[0] == {kind: pytest.approx(each, rel=1e-9) for kind, each in found[1].items()}
 
 
