@@ -24,6 +24,7 @@ import polars as pl
 from accuracy_peers import make_model
 from markdown_tables import print_table
 from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
@@ -54,6 +55,13 @@ def narrow(rows, numbers, levels):
     for count in levels:
         table[f"kind{count}"] = random.choice([f"level {i}" for i in range(count)], rows)
     return table, pd.Series(random.normal(size=rows))
+
+
+def tf_idf(rows):
+    """Texts of 60 words, drawn from 50,000 by Zipf's law."""
+    chances = 1 / np.arange(1, 50_001)
+    words = np.random.default_rng(0).choice(50_000, (rows, 60), p=chances / chances.sum())
+    return TfidfVectorizer(analyzer=list).fit_transform(words.tolist())
 
 
 def friedman(rows):
@@ -105,6 +113,14 @@ def shapes(_):
     for (name, kind), rows in product(kinds.items(), (20_000, 100_000)):
         jobs = pipelines(*narrow(rows, *kind))[1]
         yield row(f"fit and predict, {name} ({rows:,} rows)", *best_times(*jobs))
+    for rows in (4_000, 20_000):
+        X, y, cut = tf_idf(rows), np.arange(rows) % 3, rows * 3 // 4
+        models = (
+            nw.KNNClassifier(5, metric="cosine"),
+            KNeighborsClassifier(5, metric="cosine", n_jobs=-1),
+        )
+        jobs = [partial(fit_and_predict, each, X[:cut], y[:cut], X[cut:]) for each in models]
+        yield row(f"fit and predict, sparse TF-IDF ({rows:,} rows)", *best_times(*jobs))
 
 
 def pipelines(X, y):

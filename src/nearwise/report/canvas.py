@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import accumulate, count
-from os.path import commonprefix
 from typing import Any, NamedTuple
 
 import matplotlib as mpl
@@ -164,7 +163,8 @@ def short_apart(texts: Iterable[str], most: int = 26) -> dict[str, str]:
 
 def _telling_part(text: str, group: list[str], most: int) -> str:
     """The text from the word in which those of its group first differ."""
-    start = len(commonprefix(group))  # noqa: RUF071 - by letter, as wanted
+    alike = [len(set(letters)) == 1 for letters in zip(*group, strict=False)]
+    start = [*alike, False].index(False)
     word = re.search(rf"[^\W_]{{0,{most // 3}}}$", text[:start])
     rest = "…" + printable(text[word.start() if word else start :])
     return rest if cell_len(rest) <= most else set_cell_size(rest, most - 1).rstrip() + "…"
