@@ -195,7 +195,10 @@ def serial_blas() -> Iterator[None]:
             pools = native_pools()
             suspended_limits.update({p.filepath: p.num_threads for p in pools.lib_controllers})
             _limit.callback(suspended_limits.clear)
-            _limit.enter_context(pools.limit(limits=1, user_api="blas"))
+            blas = pools.select(user_api="blas")
+            with _any_thread_may_limit(blas):
+                limiter = blas.limit(limits=1)
+            _limit.callback(_any_thread_may_limit(blas)(limiter.restore_original_limits))
         _users[0] += 1
     try:
         yield
@@ -204,3 +207,17 @@ def serial_blas() -> Iterator[None]:
             _users[0] -= 1
             if not _users[0]:
                 _limit.close()
+
+
+@contextmanager
+def _any_thread_may_limit(pools: ThreadpoolController) -> Iterator[None]:
+    """Recent threadpoolctl ignores all threads but the one that last set OpenBLAS's limit.
+
+    Ours may be lifted by another thread than set it, so no thread is left in control.
+    """
+    owned = [pool for pool in pools.lib_controllers if hasattr(pool, "clear_controlling_thread")]
+    for pool in owned:
+        pool.clear_controlling_thread(force=True)
+    yield
+    for pool in owned:
+        pool.clear_controlling_thread(force=True)

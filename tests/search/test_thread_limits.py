@@ -3,11 +3,12 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import joblib
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from nearwise import AutoKNNRegressor, threads
 from nearwise.threads import serial_blas, thread_count
@@ -44,6 +45,20 @@ def test_threadpoolctl_limits_threads_for_as_long_as_it_lasts(eight_cores, api):
         with serial_blas():  # nearwise's own limit is no reason to learn on one thread
             assert thread_count(None) == 3
     assert thread_count(None) == 8
+
+
+def test_the_limit_on_blas_may_be_lifted_by_another_thread(eight_cores):
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = serial_blas(), serial_blas()
+    with ThreadPoolExecutor(1) as other:
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        other.submit(second.__exit__, None, None, None).result()
+        assert blas_threads() == {8}
 
 
 def test_learning_starts_threads_only_when_it_may(eight_cores, monkeypatch):

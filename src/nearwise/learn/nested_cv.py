@@ -7,6 +7,7 @@ Test rows take no part.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -30,7 +31,7 @@ from nearwise.learn import textbook
 from nearwise.learn.cross_validation import OUTER_FOLDS, folds, outer_folds
 from nearwise.learn.learners import learn, spare_fold
 from nearwise.params import Params
-from nearwise.threads import map_in_threads, thread_count
+from nearwise.threads import map_in_threads, serial_blas, thread_count
 
 _CACHED_CELLS = 8_000_000  # the folds' models are kept for reuse if together they index no more
 _LEARNING_CELLS = 20_000_000  # of the tables that are learned from at once
@@ -323,4 +324,6 @@ def _learn_each(fit: Fitted, parts: list[_Part]) -> list[OuterFold]:
             part.learned = learn(data, splits, params, sampled=True).learned
         return OuterFold(part.learned, part.test)
 
-    return map_in_threads(learn_part, parts, together)
+    # Some BLAS libraries keep a limit for each thread, so the caller's must set it and lift it.
+    with serial_blas() if together > 1 else nullcontext():
+        return map_in_threads(learn_part, parts, together)
