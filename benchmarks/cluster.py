@@ -1,4 +1,4 @@
-"""Two one-thread Dask workers against one, and the costs that docs/scale.md extrapolates from.
+"""Two one-thread Dask workers against one, and the costs that docs/performance.md extrapolates from.
 
 python benchmarks/cluster.py           # needs two idle cores
 python benchmarks/cluster.py --costs   # processor time, in this process alone

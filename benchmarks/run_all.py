@@ -26,8 +26,9 @@ SECTION = re.compile(
 def arguments(command, folder):
     """Without a folder, the options from `--tables` on are dropped, as they are about it."""
     if folder is None:
-        return shlex.split(command.partition(" --tables")[0])
-    return [str(folder.resolve()) if word == "FOLDER" else word for word in shlex.split(command)]
+        return shlex.split(command.partition(" --tables")[0], comments=True)
+    words = shlex.split(command, comments=True)
+    return [str(folder.resolve()) if word == "FOLDER" else word for word in words]
 
 
 def write(page, command, results):
