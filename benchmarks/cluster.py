@@ -1,4 +1,4 @@
-"""Two one-thread Dask workers against one, and the costs that docs/performance.md extrapolates from.
+"""Two one-thread Dask workers against one, and the costs of one partition.
 
 python benchmarks/cluster.py           # needs two idle cores
 python benchmarks/cluster.py --costs   # processor time, in this process alone
