@@ -134,9 +134,8 @@ def _search(profiler: Profiler, goal: Goal, case: Case, level: float) -> tuple[n
     rows = profiler.sample.values[:, free]
     unusable = np.isnan(rows)
     for i, j in enumerate(free):
-        if (
-            profiler.fields[j].kind == "category"
-        ):  # one row's level, such as a remark, is no setting
+        # One row's level, such as a remark, is no setting.
+        if profiler.fields[j].kind == "category":
             levels, counts = np.unique(rows[:, i], return_counts=True)
             unusable[:, i] |= np.isin(rows[:, i], levels[counts == 1])
     rows = np.where(unusable, case.settings[free], rows)
